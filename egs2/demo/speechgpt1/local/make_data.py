@@ -1,0 +1,140 @@
+"""Write the demo's dialogues from topics.yaml, and have Piper speak them.
+
+train           every training wording in both voices, and the answers
+valid           new recordings of known questions and answers, and the `valid` wordings
+test            new recordings of known questions
+test_wordings   the `test` wordings
+"""
+
+import argparse
+import json
+import logging
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from espnet_speechgpt.artefacts.artefact import Artefact
+from espnet_speechgpt.artefacts.fingerprint import fingerprint
+from espnet_speechgpt.artefacts.whole import point
+from espnet_speechgpt.bin.errors import user_facing
+from espnet_speechgpt.corpus.audio import write_audio
+from espnet_speechgpt.corpus.piper import PiperSpeaker
+from espnet_speechgpt.corpus.tables import write_table
+from espnet_speechgpt.settings import read_yaml
+
+VOICES = {"john": "en_US-john-medium", "ljspeech": "en_US-ljspeech-medium"}
+# No two sets share a seed, and the test sets share no speed with training.
+SEEDS = {"train": 1, "valid": 2, "test": 3, "test_wordings": 4}
+TRAIN_SPEEDS = (0.9, 1.0, 1.1, 1.2)
+VALID_SPEEDS = (0.97, 1.07, 1.13)
+TEST_SPEEDS = (0.93, 1.04, 1.16)
+log = logging.getLogger("espnet_speechgpt.demo")
+
+
+@dataclass(frozen=True)
+class Question:
+    wordings: dict[str, list[str]]  # by split
+    answer: str
+    takes: int
+
+
+class Line(NamedTuple):
+    voice: str
+    text: str
+    speed: float
+
+
+def read_questions(facts_per_topic: int | None) -> list[Question]:
+    def fill(form: str, fact: list[str]) -> str:
+        text = form.format(*fact)
+        return text[0].upper() + text[1:]
+
+    splits = ("train", "valid", "test")
+    return [
+        Question(
+            {split: [fill(form, fact) for form in topic.get(split, [])] for split in splits},
+            fill(topic["answer"], fact),
+            topic.get("takes", 1),
+        )
+        for topic in read_yaml(Path(__file__).with_name("topics.yaml")).values()
+        for fact in topic["facts"][:facts_per_topic]
+    ]
+
+
+def script(name: str, questions: list[Question]) -> list[Line]:
+    """Decide who says what in one set, and how fast."""
+    rng = random.Random(SEEDS[name])
+
+    def in_turn(texts: list[str], speeds: tuple[float, ...]) -> list[Line]:
+        voices = list(VOICES)
+        return [Line(voices[n % len(voices)], t, rng.choice(speeds)) for n, t in enumerate(texts)]
+
+    if name == "test":
+        # Every question once, and every fourth again.
+        asked = questions + questions[1::4]
+        return in_turn([rng.choice(q.wordings["train"]) for q in asked], TEST_SPEEDS)
+    if name == "test_wordings":
+        return in_turn([w for q in questions[::2] for w in q.wordings["test"]], TEST_SPEEDS)
+    if name == "valid":
+        known = [rng.choice(q.wordings["train"]) for q in questions[::2]]
+        unknown = [w for q in questions[1::6] for w in q.wordings["valid"]]
+        return in_turn(known + unknown + [q.answer for q in questions[::9]], VALID_SPEEDS)
+    lines = []
+    for q in questions:
+        for voice in VOICES:
+            lines += [Line(voice, w, rng.choice(TRAIN_SPEEDS)) for w in q.wordings["train"] * q.takes]
+            lines.append(Line(voice, q.answer, 1.0))
+    return lines
+
+
+def speak(name: str, lines: list[Line], datadir: Path) -> None:
+    made_from = {"lines": fingerprint(lines), "voices": VOICES, "seed": SEEDS[name]}
+    # wav.scp names the audio by way of `datadir`.
+    spoken = Artefact(datadir / "prepared", name, 1, made_from | {"datadir": str(datadir)})
+    if not spoken.done:
+        log.info("%s: speaking %d lines", name, len(lines))
+        by_id = dict(sorted((f"{line.voice}-{name}-{n:04}", line) for n, line in enumerate(lines)))
+        speakers = {voice: PiperSpeaker(model, SEEDS[name]) for voice, model in VOICES.items()}
+        with spoken.building() as folder:
+            for id, line in by_id.items():
+                samples = speakers[line.voice].speak(line.text, line.speed)
+                write_audio(folder / f"wav/{id}.wav", samples)
+            write_table(folder / "wav.scp", ((id, spoken.path / f"wav/{id}.wav") for id in by_id))
+            write_table(folder / "utt2spk", ((id, line.voice) for id, line in by_id.items()))
+            write_table(folder / "text", ((id, line.text) for id, line in by_id.items()))
+    point(datadir / name, spoken.path)
+
+
+def write_dialogues(questions: list[Question], datadir: Path) -> None:
+    splits: dict[str, list[str]] = {"train": [], "valid": [], "test": []}
+    for question in questions:
+        for split, wordings in question.wordings.items():
+            for wording in wordings:
+                messages = [
+                    {"role": "user", "content": wording},
+                    {"role": "assistant", "content": question.answer},
+                ]
+                splits[split].append(json.dumps({"messages": messages}) + "\n")
+    written = Artefact(datadir / "prepared", "dialogues", 1, {"dialogues": fingerprint(splits)})
+    if not written.done:
+        with written.building() as folder:
+            for split, records in splits.items():
+                (folder / f"{split}.jsonl").write_text("".join(records), encoding="utf-8")
+    point(datadir / "dialogues", written.path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("datadir", type=Path)
+    parser.add_argument("--facts_per_topic", type=int, help="use only the first few facts")
+    args = parser.parse_args()
+    with user_facing():
+        questions = read_questions(args.facts_per_topic)
+        write_dialogues(questions, args.datadir)
+        for name in SEEDS:
+            speak(name, script(name, questions), args.datadir)
+
+
+if __name__ == "__main__":
+    main()

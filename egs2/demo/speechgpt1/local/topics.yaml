@@ -1,0 +1,244 @@
+# The demo's dialogue set. It is model-written.
+#
+# Each fact fills {0}, {1}, ... in its topic's answer and wordings. Wordings under `valid` and
+# `test` are kept out of training.
+
+capitals:
+  answer: "The capital of {0} is {1}."
+  train:
+    - "What is the capital of {0}?"
+    - "Tell me the capital of {0}."
+    - "Which city is the capital of {0}?"
+    - "Name {0}'s capital."
+  valid: ["Do you know the capital of {0}?"]
+  test: ["What's the capital city of {0}?"]
+  facts:
+    - [France, Paris]
+    - [Spain, Madrid]
+    - [Italy, Rome]
+    - [Germany, Berlin]
+    - [England, London]
+    - [Ireland, Dublin]
+    - [Portugal, Lisbon]
+    - [Greece, Athens]
+    - [Norway, Oslo]
+    - [Sweden, Stockholm]
+    - [Finland, Helsinki]
+    - [Denmark, Copenhagen]
+    - [Poland, Warsaw]
+    - [Austria, Vienna]
+    - [Hungary, Budapest]
+    - [Belgium, Brussels]
+    - [Russia, Moscow]
+    - [Egypt, Cairo]
+    - [Kenya, Nairobi]
+    - [Japan, Tokyo]
+    - [China, Beijing]
+    - [India, New Delhi]
+    - [Thailand, Bangkok]
+    - [Vietnam, Hanoi]
+    - [Canada, Ottawa]
+    - [Cuba, Havana]
+    - [Peru, Lima]
+    - [Chile, Santiago]
+    - [Mexico, Mexico City]
+    - [Scotland, Edinburgh]
+    - [Wales, Cardiff]
+    - [Jamaica, Kingston]
+    - [New Zealand, Wellington]
+    - [Indonesia, Jakarta]
+    - [Argentina, Buenos Aires]
+    - [Turkey, Ankara]
+
+opposites:
+  answer: "The opposite of {0} is {1}."
+  train:
+    - "What is the opposite of {0}?"
+    - "Tell me the opposite of {0}."
+    - "Which word means the opposite of {0}?"
+    - "Give me the reverse of {0}."
+  valid: ["Do you know the opposite of {0}?"]
+  test: ["Name the opposite of {0}."]
+  facts:
+    - [hot, cold]
+    - [big, small]
+    - [fast, slow]
+    - [up, down]
+    - [day, night]
+    - [happy, sad]
+    - [early, late]
+    - [open, closed]
+    - [young, old]
+    - [rich, poor]
+    - [wet, dry]
+    - [hard, soft]
+    - [loud, quiet]
+    - [full, empty]
+    - [heavy, light]
+    - [clean, dirty]
+    - [strong, weak]
+    - [long, short]
+    - [good, bad]
+    - [high, low]
+    - [inside, outside]
+    - [north, south]
+    - [before, after]
+    - [always, never]
+    - [easy, difficult]
+    - [cheap, expensive]
+    - [wide, narrow]
+    - [first, last]
+    - [push, pull]
+    - [above, below]
+
+sums:
+  answer: "{0} plus {1} is {2}."
+  train:
+    - "What is {0} plus {1}?"
+    - "Add {0} and {1}."
+    - "How much is {0} plus {1}?"
+    - "Tell me the sum of {0} and {1}."
+  valid: ["Do you know {0} plus {1}?"]
+  test: ["What is the sum of {0} and {1}?"]
+  facts:
+    - [one, one, two]
+    - [one, two, three]
+    - [one, three, four]
+    - [one, four, five]
+    - [one, five, six]
+    - [two, one, three]
+    - [two, two, four]
+    - [two, three, five]
+    - [two, four, six]
+    - [two, five, seven]
+    - [three, one, four]
+    - [three, two, five]
+    - [three, three, six]
+    - [three, four, seven]
+    - [three, five, eight]
+    - [four, one, five]
+    - [four, two, six]
+    - [four, three, seven]
+    - [four, four, eight]
+    - [four, five, nine]
+    - [five, one, six]
+    - [five, two, seven]
+    - [five, three, eight]
+    - [five, four, nine]
+    - [five, five, ten]
+    - [six, six, twelve]
+    - [seven, seven, fourteen]
+    - [eight, eight, sixteen]
+    - [nine, nine, eighteen]
+    - [ten, ten, twenty]
+
+calendar:
+  answer: "After {0} comes {1}."
+  train:
+    - "What comes after {0}?"
+    - "Which {2} follows {0}?"
+    - "Tell me the {2} after {0}."
+    - "What is the next {2} after {0}?"
+  valid: ["Name the {2} after {0}."]
+  test: ["Which {2} comes after {0}?"]
+  facts:
+    - [Monday, Tuesday, day]
+    - [Tuesday, Wednesday, day]
+    - [Wednesday, Thursday, day]
+    - [Thursday, Friday, day]
+    - [Friday, Saturday, day]
+    - [Saturday, Sunday, day]
+    - [Sunday, Monday, day]
+    - [January, February, month]
+    - [February, March, month]
+    - [March, April, month]
+    - [April, May, month]
+    - [May, June, month]
+    - [June, July, month]
+    - [July, August, month]
+    - [August, September, month]
+    - [September, October, month]
+    - [October, November, month]
+    - [November, December, month]
+    - [December, January, month]
+    - [spring, summer, season]
+    - [summer, autumn, season]
+    - [autumn, winter, season]
+    - [winter, spring, season]
+
+colors:
+  answer: "The color of {0} is {1}."
+  train:
+    - "What color is {0}?"
+    - "What is the color of {0}?"
+    - "Tell me the color of {0}."
+    - "Which color does {0} have?"
+  valid: ["Do you know the color of {0}?"]
+  test: ["Name the color of {0}."]
+  facts:
+    - [grass, green]
+    - [snow, white]
+    - [the sky, blue]
+    - [a banana, yellow]
+    - [a tomato, red]
+    - [coal, black]
+    - [a carrot, orange]
+    - [chocolate, brown]
+    - [milk, white]
+    - [a lemon, yellow]
+    - [a strawberry, red]
+    - [a flamingo, pink]
+    - [a cucumber, green]
+    - [a plum, purple]
+    - [the ocean, blue]
+    - [an elephant, gray]
+
+legs:
+  answer: "{0} has {1} legs."
+  train:
+    - "How many legs does {0} have?"
+    - "Count the legs of {0}."
+    - "How many legs are on {0}?"
+    - "Tell me the number of legs on {0}."
+  valid: ["How many legs has {0} got?"]
+  test: ["Tell me how many legs {0} has."]
+  facts:
+    - [a dog, four]
+    - [a cat, four]
+    - [a horse, four]
+    - [a rabbit, four]
+    - [a tiger, four]
+    - [a camel, four]
+    - [a chicken, two]
+    - [a penguin, two]
+    - [an eagle, two]
+    - [a person, two]
+    - [an ant, six]
+    - [a beetle, six]
+    - [a butterfly, six]
+    - [a spider, eight]
+    - [a scorpion, eight]
+    - [a lobster, ten]
+    - [a snake, "no"]
+    - [a fish, "no"]
+
+greetings:
+  answer: "{1}"
+  train: ["{0}"]
+  takes: 4  # one wording, so more recordings of it
+  facts:
+    - ["Hello.", "Hello, ask me a question."]
+    - ["Good morning.", "Good morning to you."]
+    - ["How are you?", "I am fine, thank you."]
+    - ["Who are you?", "I am a small talking model."]
+    - ["What can you do?", "I can answer a few simple questions."]
+    - ["Thank you.", "You are welcome."]
+    - ["Goodbye.", "Goodbye, see you soon."]
+
+numbers:
+  answer: "You said {0}."
+  train: ["{0}."]
+  takes: 6
+  facts: [[zero], [one], [two], [three], [four], [five], [six], [seven], [eight], [nine], [ten],
+          [eleven], [twelve], [thirteen], [fourteen], [fifteen], [sixteen], [seventeen],
+          [eighteen], [nineteen], [twenty]]

@@ -1,0 +1,23 @@
+"""SpeechGPT as an ESPnet plugin. Importing the package loads neither torch nor ESPnet."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from espnet_speechgpt.inference.reply import Reply
+    from espnet_speechgpt.inference.speechgpt import SpeechGPT
+    from espnet_speechgpt.tasks.registry import register
+
+__all__ = ["Reply", "SpeechGPT", "register"]
+
+_HOMES = {
+    "Reply": "inference.reply",
+    "SpeechGPT": "inference.speechgpt",
+    "register": "tasks.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

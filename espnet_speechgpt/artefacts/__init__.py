@@ -1,0 +1,1 @@
+"""Fingerprints, stage records and whole-or-absent writes."""

@@ -1,0 +1,58 @@
+"""A stage's result: a folder named after what it was made from."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from espnet_speechgpt.artefacts.fingerprint import fingerprint
+from espnet_speechgpt.artefacts.versioned import write_versioned
+from espnet_speechgpt.artefacts.whole import sync
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Artefact:
+    """Other inputs give another folder, so a result is never stale and never overwritten."""
+
+    parent: Path
+    name: str
+    stage: int
+    made_from: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.made_from)[:10]
+
+    @property
+    def path(self) -> Path:
+        return self.parent / f"{self.name}-{self.key}"
+
+    @property
+    def done(self) -> bool:
+        return self.path.is_dir()
+
+    def require(self) -> Path:
+        if not self.done:
+            raise ValueError(
+                f"{self.parent / self.name} has not been made from the current data and "
+                f"settings: run stage {self.stage} first"
+            )
+        return self.path
+
+    @contextmanager
+    def building(self, resume: bool = False) -> Iterator[Path]:
+        """Yield a folder to fill. With `resume`, it holds what an interrupted run left."""
+        partial = self.path.with_name(f"{self.path.name}.partial")
+        if partial.exists() and not resume:
+            shutil.rmtree(partial)
+        partial.mkdir(parents=True, exist_ok=True)
+        yield partial
+        record = {"stage": self.stage, "made_from": self.made_from}
+        write_versioned(partial / "record.json", FORMAT_VERSION, record)
+        for path in filter(Path.is_file, partial.rglob("*")):
+            sync(path)
+        partial.rename(self.path)

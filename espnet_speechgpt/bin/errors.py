@@ -1,0 +1,34 @@
+"""What every entry point does with a user's mistake: one line, and a non-zero exit."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def complain(error: Exception) -> None:
+    cause = str(error)
+    if isinstance(error, OSError) and error.filename:
+        cause = f"{error.filename}: {error.strerror}"
+    print("error:", *cause.split(), file=sys.stderr)
+
+
+@contextmanager
+def user_facing() -> Iterator[None]:
+    """Log to stderr, keep libraries quiet, and turn mistakes into messages."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(indent)s%(message)s", defaults={"indent": "  "}))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("espnet_speechgpt").setLevel(logging.INFO)
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        if os.environ.get("SPEECHGPT_TRACEBACK"):
+            raise
+        complain(error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,1 @@
+"""Job launchers that keep Kaldi's command-line contract."""

@@ -1,0 +1,1 @@
+"""Audio, text and Kaldi data directories, with one small module per corpus."""

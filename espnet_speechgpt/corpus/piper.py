@@ -1,0 +1,29 @@
+"""Speech from Piper voices, for making data. Needs the `piper` extra, which is GPL-3.0."""
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+
+from espnet_speechgpt.corpus.audio import load_audio
+
+
+class PiperSpeaker:
+    """One voice, such as `en_US-john-medium`. The same seed and calls give the same audio."""
+
+    def __init__(self, voice: str, seed: int) -> None:
+        try:
+            import onnxruntime
+            import piper
+        except ImportError:
+            raise ValueError("making speech needs Piper: pip install piper-tts") from None
+        locale, name, quality = voice.split("-")
+        stem = f"{locale.split('_')[0]}/{locale}/{name}/{quality}/{voice}.onnx"
+        files = [hf_hub_download("rhasspy/piper-voices", stem + end) for end in ("", ".json")]
+        onnxruntime.disable_telemetry_events()
+        onnxruntime.set_seed(seed)  # read when a model is loaded
+        self._voice = piper.PiperVoice.load(*files)
+        self._config = piper.SynthesisConfig
+
+    def speak(self, text: str, speed: float = 1.0) -> np.ndarray:
+        chunks = self._voice.synthesize(text, self._config(length_scale=1 / speed))
+        samples = np.concatenate([chunk.audio_float_array for chunk in chunks])
+        return load_audio((0.8 * samples, self._voice.config.sample_rate))  # room for resampling

@@ -1,0 +1,1 @@
+"""Decoding test sets, judging speech and scoring."""

@@ -1,0 +1,40 @@
+"""`RESULTS.md` and `results.json`."""
+
+import json
+from pathlib import Path
+
+from espnet_speechgpt.artefacts.versioned import write_versioned
+from espnet_speechgpt.artefacts.whole import write_text
+
+FORMAT_VERSION = 1
+SCORES = "scores.json"
+_TITLES = {
+    "transcribe": "transcription",
+    "transcribe_new_instructions": "transcription, instructions kept out of training",
+    "chat": "spoken questions; errors are the spoken answer's, against its own text",
+    "synthesize": "synthesis",
+    "synthesize_new_instructions": "synthesis, instructions kept out of training",
+    "resynthesize": "resynthesis",
+    "recordings": "the judge on the recordings",
+}
+
+
+def write_report(expdir: Path, model: str, judge: str, folders: dict[str, Path]) -> str:
+    """Write both files from each test set's score folder, and return the Markdown."""
+    sets = {name: json.loads((folder / SCORES).read_text()) for name, folder in folders.items()}
+    lines = ["# Results", "", f"Decoded with `{model}/model`. `{judge}` judged the speech."]
+    for name, measures in sets.items():
+        lines += ["", f"## {name}", ""]
+        lines.append("| measure | utterances | WER % | CER % | right answers % | cut short |")
+        lines.append("|---|--:|--:|--:|--:|--:|")
+        for measure in filter(measures.__contains__, _TITLES):
+            scores = measures[measure]
+            rates = [scores.get(key) for key in ("wer", "cer", "accuracy")]
+            cells = ["" if rate is None else f"{rate:.1f}" for rate in rates]
+            row = [_TITLES[measure], scores["utterances"], *cells, scores["cut_short"]]
+            lines.append(f"| {' | '.join(map(str, row))} |")
+    text = "\n".join(lines) + "\n"
+    results = {"model": model, "judge": judge, "sets": sets}
+    write_versioned(expdir / "results.json", FORMAT_VERSION, results)
+    write_text(expdir / "RESULTS.md", text)
+    return text

@@ -1,0 +1,32 @@
+"""What stages 13 and 14 measure."""
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from espnet_speechgpt.settings import Precision, Settings
+
+type Count = NonNegativeInt | None
+
+
+class Counts(Settings):
+    """How many of a test set's utterances each measure uses, evenly spread. `null` is all."""
+
+    transcribe: Count = None
+    transcribe_new_instructions: Count = 200
+    chat: Count = None  # of the utterances that ask a question of the dialogue set
+    synthesize: Count = 200
+    synthesize_new_instructions: Count = 200
+    resynthesize: Count = 200
+    recordings: Count = 200  # the judge's own errors
+
+
+class JudgeSettings(Settings):
+    model: str = "openai/whisper-base"
+    language: str | None = "en"  # `null` lets Whisper guess
+    precision: Precision = "auto"
+
+
+class EvaluationSettings(Settings):
+    counts: Counts = Counts()
+    counts_by_set: dict[str, Counts] = Field(default_factory=dict)  # in place of `counts`
+    batch_size: PositiveInt = 16
+    judge: JudgeSettings = JudgeSettings()

@@ -1,0 +1,1 @@
+"""Decoding, and the SpeechGPT class that users call."""

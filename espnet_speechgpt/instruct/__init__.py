@@ -1,0 +1,1 @@
+"""SpeechInstruct: task wordings, dialogue sets and the sample builders."""

@@ -1,0 +1,229 @@
+# Model-written instructions. `transcribe` and `synthesize` use the first of their pool.
+
+asr:
+  - Transcribe this recording.
+  - Write this down.
+  - What is being said here?
+  - Turn this speech into text.
+  - Type out what you hear.
+  - Give me a transcript.
+  - Put these words in writing.
+  - Convert the audio to text.
+  - What does the speaker say?
+  - Please transcribe the clip.
+  - Take this down word for word.
+  - I need this in written form.
+  - Can you write out this audio?
+  - Recognize the speech.
+  - Listen and write what you hear.
+  - Make a transcript of this.
+  - Show me the words in this recording.
+  - Tell me in text what was said.
+  - Jot down these spoken words.
+  - Produce the text of this utterance.
+  - Could you type this up for me?
+  - Write out exactly what is spoken.
+  - Change this voice message into text.
+  - Which words do you hear?
+  - Note down what this person says.
+  - Speech to text, please.
+  - Take dictation.
+  - Provide a verbatim transcript.
+  - Write the words of this clip.
+  - I can't listen now, so write it out.
+  - Help me get this audio into writing.
+  - Caption this recording.
+  - Render this speech as text.
+  - What are the exact words?
+  - Type the sentence that you hear.
+  - Would you transcribe this for me?
+  - Get this on paper.
+  - Write a transcript of the following audio.
+  - Transcribe the following speech.
+  - Let me read what was said.
+  - Capture this speech in text.
+  - Set down these words as spoken.
+  - Give the written version of this.
+  - Listen closely and transcribe.
+  - Write down every word.
+  - Please put this recording into text.
+  - Turn the voice into written words.
+  - Do speech recognition on this.
+  - What did they just say?
+  - Spell out in writing what you heard.
+  - I would like a transcript of this clip.
+  - Type this voice note.
+  - Create subtitles for this audio.
+  - Return the text of the recording.
+  - Tell me what this audio says.
+  - Here is some speech; write it down.
+  - Can I have this as text?
+  - Make these spoken words readable.
+  - Copy down what the voice says.
+  - Write what is said, and nothing else.
+  - Transcription, please.
+  - Decode this speech into words.
+  - Record in writing what you hear.
+  - Please type what the speaker said.
+  - Give me the text for this sound file.
+  - How would this speech look in writing?
+  - Listen to this and type it.
+  - Convert these spoken words to writing.
+  - Write up this recording.
+  - I dictated this; please type it.
+  - Show this utterance as text.
+  - Transcribe it without changing anything.
+  - What words are in this clip?
+  - Put down in text what is spoken.
+  - Could you give me the words in writing?
+  - Turn my recording into a note.
+  - Write out the following utterance.
+  - Your task is to transcribe this audio.
+  - Act as a stenographer for this clip.
+  - Pick out the words and write them.
+  - Let me have a written copy of this speech.
+  - Please write down what I say.
+  - Type my words.
+  - Transform this audio into a transcript.
+  - Report the spoken words as text.
+  - Hear this and put it in writing.
+  - I want to see what this says.
+  - Do a word for word transcription.
+  - Reply with the transcript only.
+  - Write the sentence in this recording.
+  - Go from sound to text with this one.
+  - Can you make out the words and type them?
+  - Prepare a transcript from this sound.
+  - Please recognize and write these words.
+  - Quote the speaker in writing.
+  - Send me this voice clip as text.
+  - What is the transcript of this?
+  - Commit this speech to writing.
+  - Type out the audio below.
+  - Text version of this recording, please.
+
+tts:
+  - Read this aloud.
+  - Say this.
+  - Speak these words.
+  - Turn this text into speech.
+  - Read the following out loud.
+  - Please say this sentence.
+  - Give this text a voice.
+  - Let me hear this.
+  - Convert the text to audio.
+  - Can you read this to me?
+  - Pronounce the following.
+  - Say it out loud.
+  - Make a recording of this text.
+  - I would like to listen to this.
+  - Voice this line.
+  - Text to speech, please.
+  - Narrate this for me.
+  - Recite these words.
+  - How does this sound when spoken?
+  - Speak the sentence below.
+  - Produce speech for this text.
+  - Could you say this for me?
+  - Read it out word for word.
+  - Generate audio of these words.
+  - Synthesize this sentence.
+  - Put this writing into speech.
+  - Say exactly what is written.
+  - Tell me this out loud.
+  - Make this text audible.
+  - Give me a spoken version.
+  - Please read out the passage.
+  - Use your voice to say this.
+  - I can't look now, so read it to me.
+  - Turn these written words into sound.
+  - Utter the following words.
+  - Would you speak this text?
+  - Record yourself saying this.
+  - Announce this.
+  - Read this in a natural voice.
+  - Say the following clearly.
+  - Create a voice message that says this.
+  - Let me listen to these words.
+  - Render this text as speech.
+  - Speak it just as it is written.
+  - Help me hear this sentence.
+  - Do a reading of this.
+  - Repeat this aloud.
+  - Read me this line.
+  - Deliver these words by voice.
+  - Make an audio clip from this text.
+  - Here is some text; say it.
+  - Can I have this as audio?
+  - Please voice the following text.
+  - Say these words and nothing else.
+  - Sound out this sentence.
+  - Change this note into speech.
+  - I need this in spoken form.
+  - Act as a narrator for this text.
+  - Your task is to read this aloud.
+  - Speak up and read this.
+  - Provide a recording of this sentence.
+  - Reply with this text, spoken.
+  - How would you say this?
+  - Play this text as speech.
+  - Read the words below to me.
+  - Transform this writing into audio.
+  - Go from text to sound with this one.
+  - Say this back to me.
+  - Please pronounce these words.
+  - Give a voice-over for this line.
+  - I typed this; please say it.
+  - Speak my words.
+  - Read out what I wrote.
+  - Could you make this into speech?
+  - Perform this line aloud.
+  - I want to hear how this sounds.
+  - Send me this text as a voice clip.
+  - Dictate this sentence to me.
+  - Articulate the following.
+  - Do speech synthesis on this.
+  - Read every word aloud.
+  - Prepare a spoken reading of this.
+  - Return the audio for this text.
+  - Say out loud what you see here.
+  - Audio version of this text, please.
+  - Lend your voice to these words.
+  - Speak this without changing anything.
+  - Read this sentence back.
+  - Make these written words heard.
+  - Let me have a spoken copy of this.
+  - Please turn my message into voice.
+  - Can you speak the following?
+  - Call out these words.
+  - Look at this text and say it.
+  - Express this text in speech.
+  - Read this for someone who is listening.
+  - Bring this sentence to life with your voice.
+  - Say the line that follows.
+  - Out loud, please.
+  - Talk me through these exact words.
+
+asr_held_out:
+  - Kindly write out the speech you hear.
+  - Turn what I said into text.
+  - I'd like the words of this audio typed.
+  - Make a written record of this clip.
+  - What was spoken in this recording?
+  - Transcribe what comes next.
+  - Put my dictation in writing.
+  - Give me this audio in text form.
+  - Listen, then type the words.
+  - Could this speech be written down?
+
+tts_held_out:
+  - Kindly read these words out.
+  - Turn what I wrote into speech.
+  - I'd like this sentence spoken.
+  - Make a spoken recording of this line.
+  - Let me hear the text below.
+  - Say what comes next.
+  - Put my note into your voice.
+  - Give me this text in audio form.
+  - Look, then say the words.
+  - Could this text be read aloud?

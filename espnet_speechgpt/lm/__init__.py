@@ -1,0 +1,1 @@
+"""The LLM-backed unit language model, its token store and its loss."""

@@ -1,0 +1,99 @@
+"""A text LLM made ready for speech: checked, optionally cut down, and given new tokens."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
+from espnet_speechgpt.lm.pruning import prune_tokenizer
+from espnet_speechgpt.prompt.template import Template, TemplateText
+from espnet_speechgpt.prompt.vocabulary import Layout, Vocabulary
+from espnet_speechgpt.units.codebook import Codebook
+
+# Packing needs attention that restarts with the position ids, and our loss needs logits that are
+# just the head's output. Tests show both for these; recurrent layers, for one, leak across samples.
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+
+
+def check_backbone(config: Any, name: str | Path) -> None:
+    if config.model_type not in FAMILIES:
+        raise ValueError(
+            f"{name} is a {config.model_type} model, which packing and decoding don't support: "
+            f"use one of {', '.join(FAMILIES)}"
+        )
+    if (rope := config.rope_parameters["rope_type"]) in ("dynamic", "longrope"):
+        raise ValueError(
+            f"{name} uses {rope} rotary scaling, where a batch's longest sample changes the others"
+        )
+
+
+def expand_backbone(
+    name: str,
+    text: TemplateText,
+    codebook: Codebook,
+    folder: Path,
+    layers: int | None = None,
+    texts_to_keep: Iterable[str] | None = None,
+    seed: int = 0,
+) -> None:
+    """Write an LM folder with a row for every unit and marker.
+
+    `layers` keeps only the first few, and `texts_to_keep` only the tokens that they use.
+    """
+    config = read_config(name)
+    check_backbone(config, name)
+    if layers is not None:
+        if layers > config.num_hidden_layers:
+            raise ValueError(f"{name} has {config.num_hidden_layers} layers, not {layers}")
+        config.num_hidden_layers = layers
+        if getattr(config, "layer_types", None):
+            config.layer_types = config.layer_types[:layers]
+    tokenizer_json, start = _read_tokenizer(name, config.vocab_size)
+    model = load_pretrained(AutoModelForCausalLM, name, config=config)
+
+    rows = list(range(config.vocab_size))
+    if texts_to_keep is not None:
+        tokenizer_json, rows = prune_tokenizer(tokenizer_json, [*text.wording()], texts_to_keep)
+    start = [rows.index(id) for id in start]
+    layout = Layout(len(rows), codebook.num_units, text.markers, start, codebook.fingerprint)
+    vocabulary = Vocabulary(tokenizer_json, layout)
+    _replace_tables(model, rows, vocabulary.size, seed)
+    for settings in (model.config, model.generation_config):
+        settings.bos_token_id = start[0] if start else None
+        settings.eos_token_id = settings.pad_token_id = None  # the template ends a reply
+    model.save_pretrained(folder)
+    Template(text, vocabulary).save(folder)
+
+
+def _read_tokenizer(name: str, table_size: int) -> tuple[str, list[int]]:
+    """The tokenizer as JSON, and the ids that it puts before a text."""
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    description = tokenizer.backend_tokenizer.to_str()
+    model = json.loads(description)["model"]
+    if model["type"] != "BPE" or not model["merges"]:
+        raise ValueError(f"{name} has no BPE tokenizer, which its family always has")
+    if max(model["vocab"].values()) >= table_size:
+        raise ValueError(f"{name}: its tokenizer has ids beyond its {table_size} embeddings")
+    return description, [id for id in tokenizer.encode("")[:1] if id == tokenizer.bos_token_id]
+
+
+@torch.no_grad()
+def _replace_tables(model: Any, rows: list[int], size: int, seed: int) -> None:
+    """Keep `rows` bit for bit, and draw the rest at their scale."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def expanded(weight: torch.Tensor) -> torch.nn.Parameter:
+        kept = weight[rows]
+        spread, mean = torch.std_mean(kept.float(), dim=0)
+        new = mean + spread * torch.randn(size - len(rows), len(mean), generator=generator)
+        return torch.nn.Parameter(torch.cat([kept, new.to(kept.dtype)]))
+
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    tied = head.weight is embedding.weight
+    embedding.weight = expanded(embedding.weight)
+    head.weight = embedding.weight if tied else expanded(head.weight)
+    model.config.vocab_size = size

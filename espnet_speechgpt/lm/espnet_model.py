@@ -1,0 +1,103 @@
+"""The LM's losses, on packed rows."""
+
+import torch
+import torch.nn.functional as F
+from espnet2.train.abs_espnet_model import AbsESPnetModel
+
+from espnet_speechgpt.lm.store import TASKS
+from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.prompt.template import Role
+
+
+def has(roles: torch.Tensor, role: Role) -> torch.Tensor:
+    return roles.bitwise_and(int(role)).bool()
+
+
+def restarting_positions(roles: torch.Tensor) -> torch.Tensor:
+    """Count from 0 at each sample's start."""
+    index = torch.arange(roles.shape[1], device=roles.device).expand_as(roles)
+    return index - torch.where(has(roles, Role.START), index, 0).cummax(1).values
+
+
+class SpeechGPTModel(AbsESPnetModel):
+    """Cross-entropy on the scored tokens, with two aids for small corpora.
+
+    `unit_noise` is the share of heard units replaced at random. `ctc_weight` adds a CTC loss
+    that makes the positions of heard units spell their transcript, through the LM's own head.
+    """
+
+    def __init__(
+        self,
+        lm: UnitLM,
+        vocab_size: int | None = None,
+        unit_noise: float = 0.0,
+        ctc_weight: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.lm, self.unit_noise, self.ctc_weight = lm, unit_noise, ctc_weight
+
+    def forward(
+        self,
+        text: torch.Tensor,
+        text_lengths: torch.Tensor | None = None,
+        roles: torch.Tensor | None = None,
+        tasks: torch.Tensor | None = None,
+        **unused: object,
+    ) -> tuple[torch.Tensor, dict[str, torch.Tensor], torch.Tensor]:
+        """Return the mean loss, statistics, and the number of tokens that the mean is over.
+
+        ESPnet's own LM task gives only `text` and `text_lengths`: one sample a row, all scored.
+        """
+        if roles is None:
+            assert text_lengths is not None
+            inside = torch.arange(text.shape[1], device=text.device) < text_lengths[:, None]
+            roles, text = inside * int(Role.SCORED), text * inside
+        states = self.lm.hidden_states(self._noisy(text, roles), restarting_positions(roles))
+        scored = has(roles[:, 1:], Role.SCORED)
+        logits = self.lm.logits(states[:, :-1][scored])
+        losses = F.cross_entropy(logits, text[:, 1:][scored], reduction="none")
+        count = scored.sum()
+        loss = losses.sum() / count
+        stats = {"loss": loss.detach()}
+        if tasks is not None:
+            task_of = tasks[:, 1:][scored]
+            for index in task_of.unique().tolist():
+                of_task = losses.detach()[task_of == index]
+                stats[f"loss_{TASKS[index]}"] = of_task.mean()
+                stats[f"count_loss_{TASKS[index]}"] = count.new_tensor(len(of_task))
+        if self.ctc_weight and self.training:
+            loss = loss + self.ctc_weight * self._ctc(states, text, roles) / count
+        return loss, stats, count
+
+    def collect_feats(self, **batch: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {}
+
+    def _noisy(self, text: torch.Tensor, roles: torch.Tensor) -> torch.Tensor:
+        if not (self.unit_noise and self.training):
+            return text
+        units = self.lm.template.vocabulary.unit_ids
+        hit = has(roles, Role.HEARD) & (torch.rand(text.shape, device=text.device) < self.unit_noise)
+        return torch.where(hit, torch.randint_like(text, units.start, units.stop), text)
+
+    def _ctc(self, states: torch.Tensor, text: torch.Tensor, roles: torch.Tensor) -> torch.Tensor:
+        """The summed loss. Every heard span is followed by its transcript."""
+        heard, spelled = has(roles, Role.HEARD), has(roles, Role.TRANSCRIPT)
+        if not heard.any():
+            return states.new_zeros(())
+        frames, letters = _run_lengths(heard), _run_lengths(spelled)
+        log_probs = self.lm.logits(states[heard]).log_softmax(-1)
+        # CTC reads only the blank's and the targets' columns, but costs as much as it is given.
+        blank = text.new_tensor([log_probs.shape[1] - 1])  # a marker, so never in a transcript
+        columns, targets = torch.cat([text[spelled], blank]).unique(return_inverse=True)
+        chosen = log_probs[:, columns]
+        # Its gradient assumes that the columns sum to one, so one more holds the rest.
+        rest = (1 - chosen.exp().sum(1, keepdim=True)).clamp(min=1e-6).log()
+        padded = torch.nn.utils.rnn.pad_sequence(list(torch.cat([chosen, rest], 1).split(frames)))
+        return F.ctc_loss(
+            padded, targets[:-1], frames, letters, len(columns) - 1, "sum", zero_infinity=True
+        )
+
+
+def _run_lengths(mask: torch.Tensor) -> list[int]:
+    values, lengths = mask.flatten().unique_consecutive(return_counts=True)
+    return lengths[values].tolist()

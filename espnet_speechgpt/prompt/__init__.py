@@ -1,0 +1,1 @@
+"""Conversations, the vocabulary, templates and the reply grammar."""

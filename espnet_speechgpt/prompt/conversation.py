@@ -1,0 +1,69 @@
+"""A conversation is turns, and a turn is a prompt and a reply made of text and speech spans."""
+
+import json
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Task(StrEnum):
+    """Token stores keep a task as its position here: add new ones at the end."""
+
+    CONTINUATION = "continuation"
+    ASR = "asr"
+    TTS = "tts"
+    SPEECH_TO_SPEECH = "speech_to_speech"
+    SPEECH_TO_TEXT = "speech_to_text"
+    TEXT_TO_SPEECH = "text_to_speech"
+    TEXT_TO_TEXT = "text_to_text"
+
+
+SPEECH = "speech"  # the name of every span of units; spans with other names hold text
+CHAIN_TASKS = (Task.SPEECH_TO_SPEECH, Task.SPEECH_TO_TEXT, Task.TEXT_TO_SPEECH, Task.TEXT_TO_TEXT)
+# The spans of each task's prompt, and those of its reply.
+SPANS: dict[Task, tuple[list[str], list[str]]] = {
+    Task.CONTINUATION: ([], [SPEECH]),
+    Task.ASR: (["instruction", SPEECH], ["transcript"]),
+    Task.TTS: (["instruction", "text"], [SPEECH]),
+    Task.SPEECH_TO_SPEECH: ([SPEECH], ["transcript", "answer", SPEECH]),
+    Task.SPEECH_TO_TEXT: ([SPEECH], ["transcript", "answer"]),
+    Task.TEXT_TO_SPEECH: (["text"], ["answer", SPEECH]),
+    Task.TEXT_TO_TEXT: (["text"], ["answer"]),
+}
+
+type Content = str | list[int]
+
+
+class Span(NamedTuple):
+    name: str  # the template's slot that it fills
+    content: Content
+
+
+class Turn(NamedTuple):
+    task: Task
+    prompt: list[Span]
+    reply: list[Span]
+
+
+type Conversation = list[Turn]
+
+
+def spans(**contents: Content) -> list[Span]:
+    return [Span(*item) for item in contents.items()]
+
+
+def write_conversations(path: Path, conversations: Iterable[Conversation]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for conversation in conversations:
+            turns = [turn._asdict() for turn in conversation]
+            print(json.dumps(turns, ensure_ascii=False, separators=(",", ":")), file=file)
+
+
+def read_conversations(path: Path) -> Iterator[Conversation]:
+    with path.open("rb") as file:
+        for line in file:
+            yield [
+                Turn(Task(t["task"]), [Span(*s) for s in t["prompt"]], [Span(*s) for s in t["reply"]])
+                for t in json.loads(line)
+            ]

@@ -1,0 +1,105 @@
+"""A recipe's command-line options."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any, NoReturn
+
+from espnet_speechgpt.cluster.submit import LOCAL
+from espnet_speechgpt.settings import override, read_yaml
+
+CONFIGS = {
+    "units": "stages 3 and 4: the encoder, its layer and k-means",
+    "vocoder": "stage 5",
+    "instruct": "stage 7: what goes into SpeechInstruct",
+    "tokens": "stage 8: the backbone, the template and the rows",
+    "lm1": "stage 9; '' goes without this stage",
+    "lm2": "stage 10",
+    "lm3": "stage 11; '' goes without this stage",
+    "inference": "stage 12: the model's default voice and sampling",
+    "evaluation": "stages 13 and 14",
+}
+
+
+class OneLineParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}\n")
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
+    return text.lower() == "true"
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def numbers(text: str) -> list[int]:
+    return [int(word) for word in text.replace(",", " ").split()]
+
+
+def build_parser(**details: Any) -> argparse.ArgumentParser:
+    parser = OneLineParser(allow_abbrev=False, **details)
+
+    def option(name: str, kind: Any, default: Any, meaning: str, **more: Any) -> None:
+        spellings = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"])  # as in ESPnet
+        note = f" (default: {default})" if default != "" else ""
+        parser.add_argument(
+            *spellings, type=kind, default=default, metavar="X", help=meaning + note, **more
+        )
+
+    option("stage", int, 1, "the first stage to run")
+    option("stop_stage", int, 14, "the last stage to run")
+    option("skip_stages", numbers, "", "stages to leave out, such as '1 2'")
+    option("dry_run", boolean, "false", "only list what would run")
+    option("ngpu", int, 0, "GPUs: 0 or 1", choices=(0, 1))
+    option("num_nodes", int, 1, "machines: 1", choices=(1,))
+    option("nj", positive, 2, "parallel jobs for formatting and unit extraction")
+    option("datadir", Path, "data", "Kaldi data directories, and dialogues/")
+    option("dumpdir", Path, "dump", "audio, units and tokens")
+    option("expdir", Path, "exp", "trained models and results")
+    option("local_data_opts", str, "", "passed to local/data.sh")
+    option("train_set", str, "train", "the data directory to train on")
+    option("valid_set", str, "valid", "the data directory to validate on")
+    option("test_sets", str.split, "test", "the data directories to decode and score")
+    option("min_wav_duration", float, 0.1, "seconds; training drops shorter utterances")
+    option("max_wav_duration", float, 30.0, "seconds; training drops longer utterances")
+    for name, meaning in CONFIGS.items():
+        option(f"{name}_config", str, "", f"YAML for {meaning}")
+        option(f"{name}_args", str, "", "overrides, as '--name value ...'", action=_Accumulate)
+    return parser
+
+
+class _Accumulate(argparse.Action):
+    """A user's `--lm2_args` adds to those that `run.sh` passes."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: Any = None) -> None:
+        setattr(namespace, self.dest, f"{getattr(namespace, self.dest)} {value}".strip())
+
+
+def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    # argparse would take the value in `--lm2_args --max_steps=5` for an option.
+    joined, remaining = [], iter(words)
+    for word in remaining:
+        takes_options = word.startswith("--") and word.endswith(("args", "opts")) and "=" not in word
+        joined.append(f"{word}={next(remaining, '')}" if takes_options else word)
+    return parser.parse_args(joined)
+
+
+def config(options: argparse.Namespace, name: str) -> dict[str, Any]:
+    """`--<name>_config` with `--<name>_args` applied."""
+    path = getattr(options, f"{name}_config")
+    return override(read_yaml(path) if path else {}, getattr(options, f"{name}_args"))
+
+
+def device_name(options: argparse.Namespace) -> str:
+    return "cuda" if options.ngpu else "cpu"
+
+
+def launcher(options: argparse.Namespace) -> str:
+    """The command that `cmd.sh` exports for jobs with or without a GPU."""
+    return os.environ.get("cuda_cmd" if options.ngpu else "train_cmd") or LOCAL

@@ -1,0 +1,116 @@
+"""Stages 12 to 14: the model folder, and what it scores."""
+
+import json
+import logging
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from espnet_speechgpt.artefacts.whole import point
+from espnet_speechgpt.corpus.formatted import FormattedSet
+from espnet_speechgpt.corpus.tables import read_table
+from espnet_speechgpt.evaluation.report import write_report
+from espnet_speechgpt.instruct.dialogues import read_dialogues
+from espnet_speechgpt.lm.store import TokenStore
+from espnet_speechgpt.prompt.conversation import Task
+from espnet_speechgpt.recipe.options import device_name
+from espnet_speechgpt.recipe.plan import Plan
+from espnet_speechgpt.recipe.samples import LONGEST
+from espnet_speechgpt.recipe.work import Work
+from espnet_speechgpt.units.dump import UnitDump
+from espnet_speechgpt.zoo.archive import write_zip
+from espnet_speechgpt.zoo.folder import assemble
+from espnet_speechgpt.zoo.manifest import Manifest
+
+if TYPE_CHECKING:
+    from espnet_speechgpt.evaluation.judge import Judge
+    from espnet_speechgpt.inference.speechgpt import SpeechGPT
+
+log = logging.getLogger(__name__)
+
+
+def pack(plan: Plan) -> Iterator[Work]:
+    def fill(folder: Path) -> None:
+        parts = plan.codebook, plan.lm(plan.lm_stages[-1]), plan.vocoder
+        codebook, lm, vocoder = (part.require() for part in parts)
+        assemble(folder / "model", _manifest(plan), codebook, lm, vocoder)
+        write_zip(folder / "model", folder / "model.zip")
+
+    yield Work(plan.pack, fill)
+
+
+def _manifest(plan: Plan) -> Manifest:
+    stores = {stage: plan.tokens(stage, plan.train).require() for stage in plan.lm_stages}
+    longest = json.loads((stores["lm2"] / LONGEST).read_text())
+    seconds = FormattedSet(plan.audio[plan.train].require()).speaker_seconds
+    speakers = plan.instruct_settings.reply_speakers or list(seconds)
+    return Manifest(
+        tasks=sorted({Task(task) for store in stores.values() for task in TokenStore(store).tokens}),
+        voice=plan.inference_settings.voice or max(speakers, key=seconds.__getitem__),
+        sampling=plan.inference_settings.sampling,
+        instructions={Task.ASR: plan.wordings.asr[0], Task.TTS: plan.wordings.tts[0]},
+        normalize_text=plan.instruct_settings.normalize_text,
+        piece_seconds=longest["units"] / UnitDump(plan.units[plan.train].require()).per_second,
+        piece_characters=longest["characters"],
+        piece_units=longest["units"],
+    )
+
+
+def point_at_model(plan: Plan) -> None:
+    expdir = plan.options.expdir
+    if (expdir / "model").resolve() != (plan.pack.path / "model").resolve():
+        for name in ("RESULTS.md", "results.json"):  # another model's; its scores are kept
+            (expdir / name).unlink(missing_ok=True)
+    for name in ("model", "model.zip"):
+        point(expdir / name, plan.pack.path / name)
+    log.info("the model is %s", expdir / "model")
+
+
+def decode(plan: Plan) -> Iterator[Work]:
+    @cache
+    def model() -> "SpeechGPT":
+        folder = plan.pack.require() / "model"
+        from espnet_speechgpt.inference.speechgpt import SpeechGPT
+
+        return SpeechGPT(folder, device=device_name(plan.options))
+
+    def fill(name: str, folder: Path) -> None:
+        from espnet_speechgpt.evaluation.decoding import SetDecoder
+
+        corpus = FormattedSet(plan.audio[name].require())
+        transcripts = read_table(plan.text[name].require() / "text")
+        if not any(utterance.id in transcripts for utterance in corpus):
+            raise ValueError(f"{plan.options.datadir / name}/text has nothing to score against")
+        files = filter(None, map(plan.dialogues, ("train", "valid", "test")))
+        # A later turn's answer depends on the earlier ones, which a lone recording lacks.
+        exchanges = [dialogue[0] for path in files for dialogue in read_dialogues(path)]
+        batch_size = plan.evaluation_settings.batch_size
+        decoder = SetDecoder(model(), corpus, transcripts, exchanges, plan.wordings, batch_size)
+        decoder.run(plan.counts(name), folder)
+
+    for name in plan.options.test_sets:
+        yield Work(plan.decode(name), partial(fill, name))
+
+
+def score(plan: Plan) -> Iterator[Work]:
+    @cache
+    def judge() -> "Judge":
+        from espnet_speechgpt.evaluation.judge import Judge
+
+        return Judge(plan.evaluation_settings.judge, device_name(plan.options))
+
+    def fill(name: str, folder: Path) -> None:
+        from espnet_speechgpt.evaluation.scoring import score_set
+
+        score_set(plan.decode(name).require(), judge, folder)
+
+    for name in plan.options.test_sets:
+        yield Work(plan.score(name), partial(fill, name))
+
+
+def report(plan: Plan) -> None:
+    point_at_model(plan)
+    scores = {name: plan.score(name).path for name in plan.options.test_sets}
+    judge = plan.evaluation_settings.judge.model
+    log.info("\n%s", write_report(plan.options.expdir, plan.pack.path.name, judge, scores))

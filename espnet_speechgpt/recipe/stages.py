@@ -1,0 +1,68 @@
+"""The stages by number, and running one."""
+
+import argparse
+import logging
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from espnet_speechgpt.recipe import results, samples, speech, trainings
+from espnet_speechgpt.recipe.plan import Plan
+from espnet_speechgpt.recipe.work import Work
+
+log = logging.getLogger(__name__)
+
+
+class Stage(NamedTuple):
+    title: str
+    work: Callable[[Plan], Iterable[Work]] = lambda plan: ()  # each piece is done only once
+    always: Callable[[Plan], None] | None = None  # runs after the work, every time
+    if_empty: str = "this recipe has no config for it"
+
+
+STAGES = {
+    1: Stage("prepare data", always=speech.prepare_data),
+    2: Stage("check and format it", speech.format_data),
+    3: Stage("learn the k-means codebook", speech.learn_units),
+    4: Stage("extract units", speech.extract_units),
+    5: Stage("train the vocoder", trainings.train_vocoder),
+    6: Stage("train text-to-unit", if_empty="dialogues take their speech from recordings"),
+    7: Stage("build SpeechInstruct", samples.build_instruct),
+    8: Stage("expand the vocabulary, tokenise", samples.tokenize),
+    9: Stage("LM stage 1, modality adaptation", partial(trainings.train_lm, "lm1")),
+    10: Stage("LM stage 2, cross-modal instructions", partial(trainings.train_lm, "lm2")),
+    11: Stage("LM stage 3, chain of modality", partial(trainings.train_lm, "lm3")),
+    12: Stage("pack", results.pack, results.point_at_model),
+    13: Stage("decode the test sets", results.decode, if_empty="there is no test set"),
+    14: Stage("score and report", results.score, results.report),
+    15: Stage("upload", if_empty="this release can't upload"),
+}
+
+
+def is_selected(number: int, options: argparse.Namespace) -> bool:
+    return options.stage <= number <= options.stop_stage and number not in options.skip_stages
+
+
+def run_stage(number: int, options: argparse.Namespace) -> None:
+    if not is_selected(number, options):
+        return
+    stage, plan = STAGES[number], Plan(options)
+    log.info("Stage %d: %s", number, stage.title, extra={"indent": ""})
+    pieces = list(stage.work(plan))
+    if not pieces and not stage.always:
+        log.info("skipped: %s", stage.if_empty)
+    for result, fill, resumes in pieces:
+        if result.done:
+            log.info("up to date: %s", result.path)
+        elif options.dry_run:
+            log.info("would make %s", result.parent / result.name)
+        else:
+            started = time.monotonic()
+            with result.building(resumes) as folder:
+                fill(folder)
+            log.info("made %s in %.0f s", result.path, time.monotonic() - started)
+    if stage.always and not options.dry_run:
+        stage.always(plan)
+    elif stage.always and not pieces:
+        log.info("would run")

@@ -1,0 +1,103 @@
+"""Settings: YAML files, ESPnet-style overrides, and validation with one-line errors."""
+
+import copy
+import inspect
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import pydantic
+import yaml
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+class Settings(pydantic.BaseModel):
+    """A group of settings in which a mistyped name is an error."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Any, source: object) -> Self:
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            cause = "no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+            raise ValueError(": ".join(filter(None, [str(source), where, cause]))) from None
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads `1e-3` as a number, which YAML 1.1 doesn't."""
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the strings that `_Loader` would take for numbers."""
+
+
+_EXPONENT = re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$")
+yaml.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, None, _Loader, _Dumper)
+
+
+def _parse_yaml(document: str | bytes, source: object) -> Any:
+    try:
+        return yaml.load(document, _Loader)
+    except yaml.YAMLError as error:
+        raise ValueError(f"{source}: not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def read_yaml(path: str | Path) -> dict[str, Any]:
+    values = _parse_yaml(Path(path).read_bytes(), path) or {}
+    if not isinstance(values, dict):
+        raise ValueError(f"{path}: expected `name: value` lines")
+    return values
+
+
+def write_yaml(path: Path, values: dict[str, Any]) -> None:
+    text = yaml.dump(values, Dumper=_Dumper, allow_unicode=True, sort_keys=False)
+    path.write_text(text, encoding="utf-8")
+
+
+def with_numbers(values: Any) -> Any:
+    """Repair values that a plain YAML loader read, leaving `1e-3` a string."""
+    return yaml.load(yaml.safe_dump(values), _Loader)
+
+
+def construct[T](make: Callable[..., T], conf: dict[str, Any], source: str, **fixed: Any) -> T:
+    """Call `make` with a config's keyword arguments, naming any that it doesn't take."""
+    try:
+        inspect.signature(make).bind(**conf, **fixed)
+    except TypeError as error:
+        raise ValueError(f"{source}: {str(error).split('() ')[-1]}") from None
+    return make(**conf, **fixed)
+
+
+def override(values: dict[str, Any], arguments: str) -> dict[str, Any]:
+    """Apply options such as `--max_steps 10 --optim_conf lr=1e-3` to a config."""
+    values = copy.deepcopy(values)
+    words = iter(shlex.split(arguments))
+    for option in words:
+        name, joined, value = option.partition("=")
+        text = value if joined else next(words, None)
+        if not name.startswith("--") or text is None:
+            raise ValueError(f"expected `--name value` pairs, not {option!r} in {arguments!r}")
+        keys = name.removeprefix("--").split(".")
+        if nested := re.fullmatch(r"([\w.]+)=(.*)", text):
+            keys, text = keys + nested[1].split("."), nested[2]
+        _assign(values, keys, _parse_yaml(text, name))
+    return values
+
+
+def _assign(values: dict[str, Any], keys: list[str], value: Any) -> None:
+    key, *deeper = keys
+    if deeper:
+        if not isinstance(values.get(key), dict):
+            values[key] = {}
+        _assign(values[key], deeper, value)
+    elif isinstance(value, dict) and isinstance(values.get(key), dict):
+        values[key] |= value
+    else:
+        values[key] = value

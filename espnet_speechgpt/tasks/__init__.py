@@ -1,0 +1,1 @@
+"""ESPnet tasks. Importing these takes seconds, so inference never does."""

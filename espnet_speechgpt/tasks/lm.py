@@ -1,0 +1,61 @@
+"""Training the unit language model."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import torch
+from espnet2.tasks.lm import lm_choices, model_choices
+
+from espnet_speechgpt.lm.store import TokenStore
+from espnet_speechgpt.prompt.vocabulary import Vocabulary
+from espnet_speechgpt.settings import construct
+from espnet_speechgpt.tasks.registry import register
+from espnet_speechgpt.tasks.step_task import StepTask
+from espnet_speechgpt.training.datasets import TokenRows
+from espnet_speechgpt.training.steps import LMTrainer
+
+register()  # on import, as ESPnet's workers start afresh
+
+
+class UnitLMTask(StepTask):
+    trainer = LMTrainer
+    class_choices_list = (lm_choices, model_choices)
+    path_options = ("backbone", "train_tokens", "valid_tokens")
+
+    @classmethod
+    def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
+        group = parser.add_argument_group("Unit language model")
+        group.add_argument("--backbone", help="the LM folder to start from")
+        group.add_argument("--train_tokens", help="a token store")
+        group.add_argument("--valid_tokens", help="a token store")
+        for choices in cls.class_choices_list:
+            choices.add_arguments(group)
+        parser.set_defaults(lm="unit_llm", model="speechgpt", optim_conf={"lr": 2e-4})
+        parser.set_defaults(batch_size=8, grad_clip=1.0)
+
+    @classmethod
+    def describe_data(cls, args: argparse.Namespace) -> dict[str, Any]:
+        vocabulary = Vocabulary.load(Path(args.backbone)).fingerprint
+        for folder in (args.train_tokens, args.valid_tokens):
+            if TokenStore(Path(folder)).vocabulary != vocabulary:
+                raise ValueError(f"{folder} has another vocabulary or codebook than {args.backbone}")
+        return {"data": TokenStore(Path(args.train_tokens)).fingerprint}
+
+    @classmethod
+    def build_dataset(cls, args: argparse.Namespace, train: bool) -> TokenRows:
+        return TokenRows(TokenStore(Path(args.train_tokens if train else args.valid_tokens)))
+
+    @classmethod
+    def build_model(cls, args: argparse.Namespace) -> Any:
+        conf = args.lm_conf | {"backbone": args.backbone}
+        lm = construct(lm_choices.get_class(args.lm), conf, "lm_conf")
+        return construct(model_choices.get_class(args.model), args.model_conf, "model_conf", lm=lm)
+
+    @classmethod
+    def build_optimizers(cls, args: argparse.Namespace, model: Any) -> list[torch.optim.Optimizer]:
+        return [cls.build_optimizer(args.optim, args.optim_conf, model)]
+
+    @classmethod
+    def load_trained(cls, model: Any, output_dir: Path) -> None:
+        model.lm.load_trained(output_dir)

@@ -1,0 +1,1 @@
+"""The step loop, its checkpoints and its batches."""

@@ -1,0 +1,48 @@
+"""The trainer's settings. Each is also a command-line option and a YAML key."""
+
+import math
+from pathlib import Path
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from espnet_speechgpt.settings import Precision, Settings
+
+# These can change between two runs of one training without changing its weights.
+HARMLESS = frozenset(
+    "checkpoint_interval log_interval log_level max_valid_size use_tensorboard valid_interval".split()
+)
+
+
+class StepOptions(Settings):
+    # ESPnet's parser has these already.
+    output_dir: Path
+    ngpu: NonNegativeInt
+    seed: NonNegativeInt
+    grad_clip: PositiveFloat
+    log_interval: PositiveInt
+    use_tensorboard: bool
+    batch_size: PositiveInt
+
+    max_steps: PositiveInt = Field(1000, description="updates in all")
+    micro_batch_size: PositiveInt | None = Field(
+        None, description="how much of a batch goes through the model at once"
+    )
+    warmup_steps: NonNegativeInt = Field(0, description="steps over which the rate rises")
+    final_lr_ratio: float = Field(
+        0.05, ge=0, le=1, description="where the rate's cosine decay ends; 1 keeps it constant"
+    )
+    precision: Precision = Field("auto", description="auto is bfloat16 where the device has it")
+    valid_interval: PositiveInt = Field(500, description="steps between validations")
+    max_valid_size: PositiveInt = Field(512, description="rows or clips that a validation reads")
+    checkpoint_interval: PositiveInt = Field(500, description="steps between checkpoints")
+
+    def lr_factor(self, step: int) -> float:
+        if step <= self.warmup_steps:
+            return step / self.warmup_steps
+        progress = (step - 1 - self.warmup_steps) / (self.max_steps - self.warmup_steps)
+        cosine = (1 + math.cos(math.pi * progress)) / 2
+        return self.final_lr_ratio + (1 - self.final_lr_ratio) * cosine
+
+
+class VocoderOptions(StepOptions):
+    mel_only_steps: NonNegativeInt = Field(0, description="steps before the discriminators join")

@@ -1,0 +1,1 @@
+"""Speech to discrete units: the encoder, the codebook and unit dumps."""

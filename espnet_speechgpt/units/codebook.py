@@ -1,0 +1,68 @@
+"""A codebook folder: the encoder up to its layer, the k-means centroids, and what ties them."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from espnet_speechgpt.artefacts.fingerprint import file_fingerprint, fingerprint
+from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
+from espnet_speechgpt.settings import Precision, Settings
+
+FORMAT_VERSION = 1
+ENCODER = "encoder"
+CENTROIDS = "centroids.safetensors"
+
+
+class UnitSettings(Settings):
+    encoder: str = "facebook/hubert-base-ls960"
+    layer: NonNegativeInt = 9
+    normalize: bool | None = None  # the waveform; by default, as the checkpoint says
+    num_units: PositiveInt = 500
+    max_frames: PositiveInt = 500_000  # that k-means sees, at 50 a second
+    precision: Precision = "float32"
+    seed: NonNegativeInt = 0
+
+
+@dataclass(frozen=True)
+class Codebook:
+    num_units: int
+    layer: int
+    normalize: bool
+    encoder_hash: str
+    centroids_hash: str
+
+    @property
+    def fingerprint(self) -> str:
+        """Carried by everything made from these units."""
+        return fingerprint(asdict(self))
+
+    @classmethod
+    def describe(cls, folder: Path, num_units: int, layer: int, normalize: bool) -> Self:
+        weights = file_fingerprint(folder / ENCODER / "model.safetensors")
+        return cls(num_units, layer, normalize, weights, file_fingerprint(folder / CENTROIDS))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls(**read_versioned(folder / "codebook.json", FORMAT_VERSION))
+
+    def write(self, folder: Path) -> None:
+        write_versioned(folder / "codebook.json", FORMAT_VERSION, asdict(self))
+
+    def verify(self, folder: Path) -> None:
+        if self != self.describe(folder, self.num_units, self.layer, self.normalize):
+            raise ValueError(f"{folder}: the encoder or the centroids are not this codebook's own")
+
+
+def check_same_codebook(fingerprints: dict[str, str]) -> None:
+    """Unit 7 of one codebook means nothing in another, even one of the same size."""
+    if len(set(fingerprints.values())) > 1:
+        parts = ", ".join(f"{part} has {value}" for part, value in fingerprints.items())
+        raise ValueError(f"these parts come from different codebooks: {parts}")
+
+
+def check_units(units: list[int], num_units: int) -> None:
+    for unit in units:
+        if not 0 <= unit < num_units:
+            raise ValueError(f"unit {unit} is outside the codebook, which has 0 to {num_units - 1}")

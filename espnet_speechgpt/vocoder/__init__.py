@@ -1,0 +1,1 @@
+"""The unit HiFi-GAN and its duration predictor."""

@@ -1,0 +1,63 @@
+"""Units and a voice in, durations and samples out."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from espnet_speechgpt.settings import construct
+from espnet_speechgpt.vocoder.heads import HEADS
+
+MAX_DURATION = 250  # frames; bounds the audio that a badly trained predictor can ask for
+
+
+class DurationPredictor(nn.Module):
+    """Predicts log(1 + frames) for each unit."""
+
+    def __init__(self, width: int, channels: int = 128, dropout: float = 0.2) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(nn.Conv1d(n, channels, 3, padding=1) for n in (width, channels))
+        self.norms = nn.ModuleList(nn.LayerNorm(channels) for _ in self.convs)
+        self.dropout = nn.Dropout(dropout)
+        self.proj = nn.Linear(channels, 1)
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """(batch, units, width) -> (batch, units). `mask` is false on padding."""
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            x = self.dropout(norm(conv((x * mask[..., None]).mT).relu().mT))
+        return self.proj(x)[..., 0].float()
+
+
+class UnitGenerator(nn.Module):
+    def __init__(
+        self,
+        num_units: int,
+        num_voices: int,
+        unit_width: int = 128,
+        voice_width: int = 128,
+        head: str = "hifigan",
+        head_conf: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        if head not in HEADS:
+            raise ValueError(f"unknown head {head!r}: use {' or '.join(HEADS)}")
+        width = unit_width + voice_width
+        self.units = nn.Embedding(num_units, unit_width)
+        self.voices = nn.Embedding(num_voices, voice_width)
+        self.duration_predictor = DurationPredictor(width)
+        self.head = construct(HEADS[head], head_conf or {}, "head_conf", width=width)
+
+    def embed(self, units: torch.Tensor, voices: torch.Tensor) -> torch.Tensor:
+        """(batch, length) and (batch,) -> (batch, length, width), with the voice on every step."""
+        voice = self.voices(voices)[:, None].expand(-1, units.shape[1], -1)
+        return torch.cat([self.units(units), voice], dim=-1)
+
+    def durations(self, units: torch.Tensor, voice: torch.Tensor) -> torch.Tensor:
+        """Frames for each unit of one utterance."""
+        mask = torch.ones_like(units, dtype=torch.bool)
+        predicted = self.duration_predictor(self.embed(units[None], voice), mask[None])[0]
+        return predicted.expm1().round().clamp(1, MAX_DURATION).long()
+
+    def forward(self, frames: torch.Tensor, voices: torch.Tensor) -> torch.Tensor:
+        """One unit a frame -> (batch, 1, samples)."""
+        return self.head(self.embed(frames, voices).mT)

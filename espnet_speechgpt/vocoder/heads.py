@@ -1,0 +1,116 @@
+"""Heads turn (batch, width, frames) into (batch, 1, frames * 320) samples."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.utils.parametrizations import weight_norm
+
+from espnet_speechgpt.corpus.audio import FRAME_SHIFT
+
+SLOPE = 0.1
+
+
+def _same_length_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Module:
+    padding = dilation * (kernel - 1) // 2
+    return weight_norm(nn.Conv1d(inputs, outputs, kernel, dilation=dilation, padding=padding))
+
+
+class _ResidualBlock(nn.Module):
+    def __init__(self, channels: int, kernel: int, dilations: Sequence[int]) -> None:
+        super().__init__()
+        self.convs1 = nn.ModuleList(
+            _same_length_conv(channels, channels, kernel, dilation) for dilation in dilations
+        )
+        self.convs2 = nn.ModuleList(_same_length_conv(channels, channels, kernel) for _ in dilations)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for dilated, plain in zip(self.convs1, self.convs2, strict=True):
+            x = x + plain(F.leaky_relu(dilated(F.leaky_relu(x, SLOPE)), SLOPE))
+        return x
+
+
+class HiFiGANHead(nn.Module):
+    """The paper's generator. ESPnet's can't be used: it insists on kernel = 2 x stride."""
+
+    def __init__(
+        self,
+        width: int,
+        channels: int = 512,
+        rates: Sequence[int] = (5, 4, 4, 2, 2),
+        kernels: Sequence[int] = (11, 8, 8, 4, 4),
+        residual_kernels: Sequence[int] = (3, 7, 11),
+        dilations: Sequence[int] = (1, 3, 5),
+    ) -> None:
+        super().__init__()
+        if math.prod(rates) != FRAME_SHIFT or channels < 2 ** len(rates):
+            raise ValueError(
+                f"the rates must multiply to {FRAME_SHIFT}, and channels must survive halving at each"
+            )
+        self.conv_pre = _same_length_conv(width, channels, 7)
+        self.ups, self.resblocks = nn.ModuleList(), nn.ModuleList()
+        for rate, kernel in zip(rates, kernels, strict=True):
+            if kernel < rate or (kernel - rate) % 2:
+                raise ValueError(f"kernel {kernel} must exceed its rate {rate} by an even number")
+            up = nn.ConvTranspose1d(channels, channels // 2, kernel, rate, (kernel - rate) // 2)
+            channels //= 2
+            self.ups.append(weight_norm(up))
+            self.resblocks.extend(_ResidualBlock(channels, k, dilations) for k in residual_kernels)
+        self.conv_post = _same_length_conv(channels, 1, 7)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.conv_pre(x)
+        count = len(self.resblocks) // len(self.ups)
+        for level, up in enumerate(self.ups):
+            x = up(F.leaky_relu(x, SLOPE))
+            x = sum(self.resblocks[level * count + n](x) for n in range(count)) / count
+        return self.conv_post(F.leaky_relu(x, 0.01)).float().tanh()
+
+
+class _MixingBlock(nn.Module):
+    def __init__(self, channels: int, scale: float) -> None:
+        super().__init__()
+        self.over_time = nn.Conv1d(channels, channels, 5, padding=2, groups=channels)
+        self.over_channels = nn.Sequential(
+            nn.LayerNorm(channels),
+            nn.Linear(channels, 3 * channels),
+            nn.GELU(),
+            nn.Linear(3 * channels, channels),
+        )
+        self.scale = scale
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:  # (batch, frames, channels)
+        return x + self.scale * self.over_channels(self.over_time(x.mT).mT)
+
+
+class ISTFTHead(nn.Module):
+    """Stays at the frame rate and predicts spectra, which a CPU learns in a fraction of the time."""
+
+    SPECTRA_PER_FRAME = 2
+
+    def __init__(self, width: int, channels: int = 192, layers: int = 4, n_fft: int = 640) -> None:
+        super().__init__()
+        self.first = nn.Conv1d(width, channels, 5, padding=2)
+        self.blocks = nn.Sequential(*(_MixingBlock(channels, 1 / layers) for _ in range(layers)))
+        self.last = nn.Sequential(
+            nn.LayerNorm(channels), nn.Linear(channels, self.SPECTRA_PER_FRAME * (n_fft + 2))
+        )
+        self.window = nn.Buffer(torch.hann_window(n_fft), persistent=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        batch, _, frames = x.shape
+        spectra = self.last(self.blocks(self.first(x).mT)).float()
+        log_magnitude, phase = spectra.view(batch, frames * self.SPECTRA_PER_FRAME, 2, -1).unbind(2)
+        magnitude = (log_magnitude - 2).clamp(max=5).exp()  # start near the loudness of speech
+        return torch.istft(
+            torch.complex(magnitude * phase.cos(), magnitude * phase.sin()).mT,
+            n_fft=len(self.window),
+            hop_length=FRAME_SHIFT // self.SPECTRA_PER_FRAME,
+            window=self.window,
+            length=frames * FRAME_SHIFT,
+        )[:, None]
+
+
+HEADS: dict[str, type[nn.Module]] = {"hifigan": HiFiGANHead, "istft": ISTFTHead}

@@ -1,0 +1,143 @@
+"""The unit HiFi-GAN as an ESPnet GAN-TTS model: the generator, its discriminators and losses."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from espnet2.gan_tts.abs_gan_tts import AbsGANTTS
+from espnet2.gan_tts.hifigan import HiFiGANMultiScaleMultiPeriodDiscriminator
+from espnet2.gan_tts.hifigan import loss as losses
+
+from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
+from espnet_speechgpt.settings import construct
+from espnet_speechgpt.vocoder.generator import UnitGenerator
+
+_MEL = {"fs": SAMPLE_RATE, "n_fft": 1024, "hop_length": 256, "n_mels": 80, "log_base": None}
+
+
+class UnitHiFiGAN(AbsGANTTS):
+    """In ESPnet's terms, `text` is units, `idim` their number, and `spks` the number of voices."""
+
+    def __init__(
+        self,
+        idim: int,
+        odim: int = 1,
+        spks: int = 1,
+        generator_conf: dict[str, Any] | None = None,
+        discriminator_conf: dict[str, Any] | None = None,
+        mel_conf: dict[str, Any] | None = None,
+        segment_frames: int = 28,
+        lambda_mel: float = 45.0,
+        lambda_feat_match: float = 2.0,
+        lambda_duration: float = 1.0,
+        for_training: bool = True,
+    ) -> None:
+        super().__init__()
+        self.spks, self.langs, self.spk_embed_dim = spks, None, None  # read by Text2Speech
+        self.fs = SAMPLE_RATE
+        self.generator = construct(
+            UnitGenerator, generator_conf or {}, "generator_conf", num_units=idim, num_voices=spks
+        )
+        if not for_training:  # the default discriminators have 71M parameters
+            return
+        self.discriminator = construct(
+            HiFiGANMultiScaleMultiPeriodDiscriminator, discriminator_conf or {}, "discriminator_conf"
+        )
+        self.mel_loss = construct(losses.MelSpectrogramLoss, _MEL | (mel_conf or {}), "mel_conf")
+        # HiFi-GAN sums over its discriminators and their layers.
+        self.fooling_loss = losses.GeneratorAdversarialLoss(average_by_discriminators=False)
+        self.telling_loss = losses.DiscriminatorAdversarialLoss(average_by_discriminators=False)
+        self.feature_loss = losses.FeatureMatchLoss(False, False, include_final_outputs=True)
+        self.segment_frames = segment_frames
+        self.weights = {
+            "mel": lambda_mel,
+            "duration": lambda_duration,
+            "adversarial": 1.0,
+            "feat_match": lambda_feat_match,
+        }
+        self.adversarial = True  # the trainer turns it off for a warm-up on the mel loss
+        self._last: tuple[torch.Tensor, torch.Tensor] | None = None
+
+    @property
+    def require_raw_speech(self) -> bool:
+        return True
+
+    @property
+    def require_vocoder(self) -> bool:
+        return False
+
+    def forward(
+        self,
+        text: torch.Tensor,
+        text_lengths: torch.Tensor,
+        durations: torch.Tensor,
+        speech: torch.Tensor,
+        sids: torch.Tensor | None = None,
+        forward_generator: bool = True,
+        **unused: torch.Tensor,
+    ) -> dict[str, Any]:
+        voices = torch.zeros_like(text_lengths) if sids is None else sids.view(-1)
+        mask = torch.arange(text.shape[1], device=text.device) < text_lengths[:, None]
+        units, durations = text * mask, durations * mask
+        if forward_generator:
+            fake, real = self._generate(units, durations, speech, voices)
+            self._last = fake.detach(), real  # so that the discriminators' turn needn't generate
+            predicted = self.generator.duration_predictor(self.generator.embed(units, voices), mask)
+            parts = self._generator_losses(fake, real)
+            parts["duration"] = F.mse_loss(predicted[mask], durations[mask].log1p())
+            loss = sum(self.weights[name] * part for name, part in parts.items())
+        else:
+            with torch.no_grad():
+                fake, real = self._last or self._generate(units, durations, speech, voices)
+            self._last = None
+            loss = sum(self.telling_loss(self.discriminator(fake), self.discriminator(real)))
+            parts = {"discriminator": loss}
+        return {
+            "loss": loss,
+            "stats": {f"loss_{name}": part.detach() for name, part in parts.items()},
+            "weight": text_lengths.new_tensor(len(text)),
+            "optim_idx": 0 if forward_generator else 1,
+        }
+
+    def inference(
+        self,
+        text: torch.Tensor,
+        sids: torch.Tensor | None = None,
+        durations: torch.Tensor | None = None,
+        **unused: Any,
+    ) -> dict[str, torch.Tensor]:
+        if len(text) == 0:
+            return {"wav": text.new_zeros(0, dtype=torch.float32), "duration": text}
+        voice = text.new_zeros(1) if sids is None else sids.view(1)
+        if durations is None:
+            durations = self.generator.durations(text, voice)
+        samples = self.generator(text.repeat_interleave(durations)[None], voice)
+        return {"wav": samples.view(-1).clamp(-1, 1), "duration": durations}
+
+    def _generate(
+        self,
+        units: torch.Tensor,
+        durations: torch.Tensor,
+        speech: torch.Tensor,
+        voices: torch.Tensor,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """A random segment of each clip, generated and real. A short clip repeats to fill it."""
+        frames, real = [], []
+        for clip_units, clip_durations, samples in zip(units, durations, speech, strict=True):
+            clip = clip_units.repeat_interleave(clip_durations)
+            start = int(torch.randint(max(1, len(clip) - self.segment_frames + 1), ()))
+            index = torch.arange(start, start + self.segment_frames, device=clip.device) % len(clip)
+            frames.append(clip[index])
+            real.append(samples[: len(clip) * FRAME_SHIFT].view(-1, FRAME_SHIFT)[index].view(1, -1))
+        return self.generator(torch.stack(frames), voices), torch.stack(real)
+
+    def _generator_losses(self, fake: torch.Tensor, real: torch.Tensor) -> dict[str, torch.Tensor]:
+        with torch.autocast(fake.device.type, enabled=False):
+            parts = {"mel": self.mel_loss(fake, real)}
+        if self.adversarial:
+            on_fake = self.discriminator(fake)
+            with torch.no_grad():
+                on_real = self.discriminator(real)
+            parts["adversarial"] = self.fooling_loss(on_fake)
+            parts["feat_match"] = self.feature_loss(on_fake, on_real)
+        return parts

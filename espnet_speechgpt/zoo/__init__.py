@@ -1,0 +1,1 @@
+"""The self-contained model folder and its zip."""

@@ -1,0 +1,50 @@
+"""`model.json`: what a model folder can do, and its defaults."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
+from espnet_speechgpt.prompt.conversation import Task
+from espnet_speechgpt.settings import Settings
+
+FORMAT_VERSION = 1
+FILE = "model.json"
+
+
+class Sampling(Settings):
+    """For answers and speech; a transcript is always greedy. The defaults are the paper's."""
+
+    temperature: NonNegativeFloat = 0.8  # 0 is greedy
+    top_k: NonNegativeInt = 60  # 0 keeps every token
+    top_p: float = Field(0.8, gt=0, le=1)
+    max_length: PositiveInt = 2048  # tokens of the prompt and the reply together
+    max_text_tokens: PositiveInt = 256  # in one transcript or answer
+    seed: int = Field(0, ge=0, lt=2**63)
+
+
+class InferenceSettings(Settings):
+    voice: str | None = None  # the default one; unless set, the speaker with the most speech
+    sampling: Sampling = Sampling()
+
+
+class Manifest(Settings):
+    tasks: list[Task]  # that it was trained on
+    voice: str
+    sampling: Sampling
+    instructions: dict[Task, str]  # the wordings that `transcribe` and `synthesize` use
+    normalize_text: bool  # it has only ever read text in lower case, without punctuation
+    # The longest that training saw at once. Longer input goes in pieces.
+    piece_seconds: float
+    piece_characters: int
+    piece_units: int
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (folder / FILE).is_file():
+            raise ValueError(f"{folder} is not a model folder: it has no {FILE}")
+        return cls.parse(read_versioned(folder / FILE, FORMAT_VERSION), folder / FILE)
+
+    def write(self, folder: Path) -> None:
+        write_versioned(folder / FILE, FORMAT_VERSION, self.model_dump(mode="json"))
