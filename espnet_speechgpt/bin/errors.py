@@ -1,10 +1,17 @@
 """What every entry point does with a user's mistake: one line, and a non-zero exit."""
 
+import argparse
 import logging
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
+
+
+class OneLineParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}\n")
 
 
 def complain(error: Exception) -> None:

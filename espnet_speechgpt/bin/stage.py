@@ -3,18 +3,20 @@
 import argparse
 import sys
 
-from espnet_speechgpt.bin.errors import user_facing
-from espnet_speechgpt.recipe.options import build_parser, parse
+from espnet_speechgpt.bin.errors import OneLineParser, user_facing
+from espnet_speechgpt.recipe.options import add_options, parse
 from espnet_speechgpt.recipe.stages import STAGES, run_stage
 
 
 def main(words: list[str] | None = None) -> None:
-    parser = build_parser(
+    parser = OneLineParser(
         usage="run.sh [--option value]...",
         description="\n".join(f"{number:3}  {stage.title}" for number, stage in STAGES.items()),
         epilog="Relative paths start at the recipe's folder.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
+    add_options(parser)
     parser.add_argument("--only", type=int, choices=STAGES, help=argparse.SUPPRESS)
     options = parse(parser, sys.argv[1:] if words is None else words)
     with user_facing():

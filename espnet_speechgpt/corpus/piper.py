@@ -17,10 +17,12 @@ class PiperSpeaker:
             raise ValueError("making speech needs Piper: pip install piper-tts") from None
         locale, name, quality = voice.split("-")
         stem = f"{locale.split('_')[0]}/{locale}/{name}/{quality}/{voice}.onnx"
-        files = [hf_hub_download("rhasspy/piper-voices", stem + end) for end in ("", ".json")]
+        model, config = [
+            hf_hub_download("rhasspy/piper-voices", stem + end) for end in ("", ".json")
+        ]
         onnxruntime.disable_telemetry_events()
         onnxruntime.set_seed(seed)  # read when a model is loaded
-        self._voice = piper.PiperVoice.load(*files)
+        self._voice = piper.PiperVoice.load(model, config)
         self._config = piper.SynthesisConfig
 
     def speak(self, text: str, speed: float = 1.0) -> np.ndarray:

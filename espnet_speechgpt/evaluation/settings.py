@@ -1,6 +1,6 @@
 """What stages 13 and 14 measure."""
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt
 
 from espnet_speechgpt.settings import Precision, Settings
 
@@ -28,5 +28,4 @@ class JudgeSettings(Settings):
 class EvaluationSettings(Settings):
     counts: Counts = Counts()
     counts_by_set: dict[str, Counts] = Field(default_factory=dict)  # in place of `counts`
-    batch_size: PositiveInt = 16
     judge: JudgeSettings = JudgeSettings()

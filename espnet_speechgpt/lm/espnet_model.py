@@ -76,7 +76,9 @@ class SpeechGPTModel(AbsESPnetModel):
         if not (self.unit_noise and self.training):
             return text
         units = self.lm.template.vocabulary.unit_ids
-        hit = has(roles, Role.HEARD) & (torch.rand(text.shape, device=text.device) < self.unit_noise)
+        hit = has(roles, Role.HEARD) & (
+            torch.rand(text.shape, device=text.device) < self.unit_noise
+        )
         return torch.where(hit, torch.randint_like(text, units.start, units.stop), text)
 
     def _ctc(self, states: torch.Tensor, text: torch.Tensor, roles: torch.Tensor) -> torch.Tensor:
@@ -92,12 +94,14 @@ class SpeechGPTModel(AbsESPnetModel):
         chosen = log_probs[:, columns]
         # Its gradient assumes that the columns sum to one, so one more holds the rest.
         rest = (1 - chosen.exp().sum(1, keepdim=True)).clamp(min=1e-6).log()
-        padded = torch.nn.utils.rnn.pad_sequence(list(torch.cat([chosen, rest], 1).split(frames)))
+        padded = torch.nn.utils.rnn.pad_sequence(
+            list(torch.cat([chosen, rest], 1).split(frames.tolist()))
+        )
         return F.ctc_loss(
             padded, targets[:-1], frames, letters, len(columns) - 1, "sum", zero_infinity=True
         )
 
 
-def _run_lengths(mask: torch.Tensor) -> list[int]:
+def _run_lengths(mask: torch.Tensor) -> torch.Tensor:
     values, lengths = mask.flatten().unique_consecutive(return_counts=True)
-    return lengths[values].tolist()
+    return lengths[values]

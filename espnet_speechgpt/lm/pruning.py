@@ -19,13 +19,15 @@ def prune_tokenizer(
     text, in smaller pieces.
     """
     vocabulary = Vocabulary(tokenizer_json, Layout(0, 0, [], [], ""))
-    used = {id for text in literals for id in vocabulary.encode(text) + vocabulary.encode_words(text)}
+    used = {
+        id for text in literals for id in vocabulary.encode(text) + vocabulary.encode_words(text)
+    }
     used.update(id for text in texts for id in vocabulary.encode_words(text))
 
     description = json.loads(tokenizer_json)
     model = description["model"]
     old_ids = model["vocab"] | {t["content"]: t["id"] for t in description["added_tokens"]}
-    parts = defaultdict(list)
+    parts: dict[str, list[str]] = defaultdict(list)
     for left, right in model["merges"]:
         parts[left + right] += [left, right]
     pending = [t for t, id in old_ids.items() if id in used or len(t) == 1 or _BYTE.fullmatch(t)]

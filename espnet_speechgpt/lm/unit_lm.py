@@ -30,7 +30,9 @@ class UnitLM(AbsLM):
         check_backbone(self.llm.config, backbone)
         size = self.llm.config.vocab_size
         if size != self.template.vocabulary.size or vocab_size not in (None, size):
-            raise ValueError(f"{backbone} has {size} embeddings, which its vocabulary doesn't match")
+            raise ValueError(
+                f"{backbone} has {size} embeddings, which its vocabulary doesn't match"
+            )
         self._adapted = lora is not None
         if lora is not None:
             self.llm = add_adapter(self.llm, LoraSettings.parse(lora, "lm_conf.lora"))

@@ -46,6 +46,14 @@ class Turn(NamedTuple):
     reply: list[Span]
 
 
+class Request(NamedTuple):
+    """A turn whose reply is still to be made."""
+
+    task: Task
+    prompt: list[Span]
+    continued: tuple[int, ...] = ()  # units that the reply's speech starts with
+
+
 type Conversation = list[Turn]
 
 
@@ -64,6 +72,8 @@ def read_conversations(path: Path) -> Iterator[Conversation]:
     with path.open("rb") as file:
         for line in file:
             yield [
-                Turn(Task(t["task"]), [Span(*s) for s in t["prompt"]], [Span(*s) for s in t["reply"]])
+                Turn(
+                    Task(t["task"]), [Span(*s) for s in t["prompt"]], [Span(*s) for s in t["reply"]]
+                )
                 for t in json.loads(line)
             ]

@@ -38,7 +38,9 @@ class ReplyGrammar:
         self.spans: list[Span] = []
         self.cut: list[str] = []  # the slots that a limit ended
         if self._spare_room() < 1:
-            raise ValueError("the input leaves no room for a reply: shorten it, or raise max_length")
+            raise ValueError(
+                "the input leaves no room for a reply: shorten it, or raise max_length"
+            )
 
     @property
     def finished(self) -> bool:
@@ -47,6 +49,12 @@ class ReplyGrammar:
     @property
     def finish_reason(self) -> FinishReason:
         return "length" if self.cut else "stop"
+
+    def text(self, slot: str) -> str:
+        return " ".join(str(span.content) for span in self.spans if span.name == slot)
+
+    def units(self) -> list[int]:
+        return [unit for _, content in self.spans if isinstance(content, list) for unit in content]
 
     def choice(self) -> Choice:
         slot = self._slots[0]

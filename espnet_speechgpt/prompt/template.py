@@ -119,7 +119,10 @@ class Template:
         ]
 
     def prompt(self, task: Task, spans: list[Span]) -> list[int]:
-        runs = [self.preamble(task), *self._fill(self._prompts[task], spans, task, Role(0), Role(0))]
+        runs = [
+            self.preamble(task),
+            *self._fill(self._prompts[task], spans, task, Role(0), Role(0)),
+        ]
         return [id for run in runs for id in run.ids]
 
     def encode(self, span: Span) -> list[int]:

@@ -82,7 +82,8 @@ class Vocabulary:
         """Any ids as text for a person to read."""
         names = self._special | {id: name for name, id in self.marker_ids.items()}
         names |= {id: f"<{unit}>" for unit, id in enumerate(self.unit_ids)}
-        shown, text = "", []
+        shown = ""
+        text: list[int] = []
         for id in ids:
             if id in names:
                 shown += self._tokenizer.decode(text) + names[id]

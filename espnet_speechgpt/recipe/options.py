@@ -3,7 +3,7 @@
 import argparse
 import os
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from espnet_speechgpt.cluster.submit import LOCAL
 from espnet_speechgpt.settings import override, read_yaml
@@ -19,11 +19,6 @@ CONFIGS = {
     "inference": "stage 12: the model's default voice and sampling",
     "evaluation": "stages 13 and 14",
 }
-
-
-class OneLineParser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}\n")
 
 
 def boolean(text: str) -> bool:
@@ -42,9 +37,7 @@ def numbers(text: str) -> list[int]:
     return [int(word) for word in text.replace(",", " ").split()]
 
 
-def build_parser(**details: Any) -> argparse.ArgumentParser:
-    parser = OneLineParser(allow_abbrev=False, **details)
-
+def add_options(parser: argparse.ArgumentParser) -> None:
     def option(name: str, kind: Any, default: Any, meaning: str, **more: Any) -> None:
         spellings = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"])  # as in ESPnet
         note = f" (default: {default})" if default != "" else ""
@@ -71,7 +64,6 @@ def build_parser(**details: Any) -> argparse.ArgumentParser:
     for name, meaning in CONFIGS.items():
         option(f"{name}_config", str, "", f"YAML for {meaning}")
         option(f"{name}_args", str, "", "overrides, as '--name value ...'", action=_Accumulate)
-    return parser
 
 
 class _Accumulate(argparse.Action):
@@ -85,7 +77,9 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     # argparse would take the value in `--lm2_args --max_steps=5` for an option.
     joined, remaining = [], iter(words)
     for word in remaining:
-        takes_options = word.startswith("--") and word.endswith(("args", "opts")) and "=" not in word
+        takes_options = (
+            word.startswith("--") and word.endswith(("args", "opts")) and "=" not in word
+        )
         joined.append(f"{word}={next(remaining, '')}" if takes_options else word)
     return parser.parse_args(joined)
 

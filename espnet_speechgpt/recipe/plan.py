@@ -85,7 +85,9 @@ class Plan:
     @cached_property
     def text(self) -> dict[str, Artefact]:
         return {
-            name: self._dump("text", name, 2, table=_table_hash(self.options.datadir / name / "text"))
+            name: self._dump(
+                "text", name, 2, table=_table_hash(self.options.datadir / name / "text")
+            )
             for name in self.sets
         }
 
@@ -199,7 +201,9 @@ class Plan:
     def _shaping(self, name: str) -> dict[str, Any]:
         # After running out of memory, a training goes on with a smaller micro-batch.
         left_out = HARMLESS | {"micro_batch_size"}
-        return {"config": {k: v for k, v in self.training_configs[name].items() if k not in left_out}}
+        return {
+            "config": {k: v for k, v in self.training_configs[name].items() if k not in left_out}
+        }
 
     def _pretrained(self, name: str) -> str:
         return pretrained_fingerprint(name, self.options.dumpdir / "hashes")

@@ -46,7 +46,9 @@ def _manifest(plan: Plan) -> Manifest:
     seconds = FormattedSet(plan.audio[plan.train].require()).speaker_seconds
     speakers = plan.instruct_settings.reply_speakers or list(seconds)
     return Manifest(
-        tasks=sorted({Task(task) for store in stores.values() for task in TokenStore(store).tokens}),
+        tasks=sorted(
+            {Task(task) for store in stores.values() for task in TokenStore(store).tokens}
+        ),
         voice=plan.inference_settings.voice or max(speakers, key=seconds.__getitem__),
         sampling=plan.inference_settings.sampling,
         instructions={Task.ASR: plan.wordings.asr[0], Task.TTS: plan.wordings.tts[0]},
@@ -85,8 +87,7 @@ def decode(plan: Plan) -> Iterator[Work]:
         files = filter(None, map(plan.dialogues, ("train", "valid", "test")))
         # A later turn's answer depends on the earlier ones, which a lone recording lacks.
         exchanges = [dialogue[0] for path in files for dialogue in read_dialogues(path)]
-        batch_size = plan.evaluation_settings.batch_size
-        decoder = SetDecoder(model(), corpus, transcripts, exchanges, plan.wordings, batch_size)
+        decoder = SetDecoder(model().engine, corpus, transcripts, exchanges, plan.wordings)
         decoder.run(plan.counts(name), folder)
 
     for name in plan.options.test_sets:

@@ -74,7 +74,9 @@ def _conversations(plan: Plan, stage: str, name: str) -> Iterator[Conversation]:
         for path in settings.lm2.text_data:
             yield from builder.chains(path, {Task.TEXT_TO_TEXT: 1})
     else:
-        if lacking := [str(task) for task, count in passes.items() if count >= 1 and not made[task]]:
+        if lacking := [
+            str(task) for task, count in passes.items() if count >= 1 and not made[task]
+        ]:
             raise ValueError(
                 f"LM stage 3 has no {' or '.join(lacking)} sample. It needs "
                 f"{plan.options.datadir}/dialogues/train.jsonl, and recordings of its messages "
@@ -91,7 +93,9 @@ def _count_pairs(plan: Plan, name: str, pairs: PairSource) -> int:
     if count == 0:
         raise ValueError(f"{source}/text has no transcript for any usable utterance")
     if count < corpus.size:
-        log.warning("%s: %d of %d utterances have no text", source, corpus.size - count, corpus.size)
+        log.warning(
+            "%s: %d of %d utterances have no text", source, corpus.size - count, corpus.size
+        )
     return count
 
 
@@ -120,7 +124,9 @@ def _expand(plan: Plan, folder: Path) -> None:
 
 def _training_texts(plan: Plan) -> Iterator[str]:
     files = filter(None, [plan.dialogues("train"), *plan.instruct_settings.lm2.text_data])
-    messages = (text for f in files for dialogue in read_dialogues(f) for e in dialogue for text in e)
+    messages = (
+        text for f in files for dialogue in read_dialogues(f) for e in dialogue for text in e
+    )
     transcripts = (text for _, text in stream_table(plan.text[plan.train].require() / "text"))
     for text in chain(plan.wordings.asr, plan.wordings.tts, messages, transcripts):
         yield from (text, normalize(text))
@@ -132,13 +138,16 @@ def _tokenize(plan: Plan, stage: str, name: str, folder: Path) -> None:
     builder = RowBuilder(template, settings, plan.token_settings.seed)
     conversations = read_conversations(plan.instruct(stage, name).require() / CONVERSATIONS)
     store = write_store(folder, builder.blocks(conversations), settings.length, template)
+    template.save(folder)  # so that the store can be read on its own
     log.info("%d rows of %d tokens; turns: %s", *store.rows.shape, _listed(builder.kept))
     if builder.dropped:
         log.warning("dropped, as longer than a row: %s", _listed(builder.dropped))
     if builder.split:
         log.warning("split at a turn, as longer than a row: %d dialogues", builder.split)
     if name == plan.train and (lost := set(builder.dropped) - set(builder.kept)):
-        raise ValueError(f"no {min(lost)} sample fits {settings.length} tokens: raise {stage}.length")
+        raise ValueError(
+            f"no {min(lost)} sample fits {settings.length} tokens: raise {stage}.length"
+        )
     longest = {"units": builder.longest_speech, "characters": builder.longest_text}
     (folder / LONGEST).write_text(json.dumps(longest))
 

@@ -39,7 +39,9 @@ class UnitLMTask(StepTask):
         vocabulary = Vocabulary.load(Path(args.backbone)).fingerprint
         for folder in (args.train_tokens, args.valid_tokens):
             if TokenStore(Path(folder)).vocabulary != vocabulary:
-                raise ValueError(f"{folder} has another vocabulary or codebook than {args.backbone}")
+                raise ValueError(
+                    f"{folder} has another vocabulary or codebook than {args.backbone}"
+                )
         return {"data": TokenStore(Path(args.train_tokens)).fingerprint}
 
     @classmethod

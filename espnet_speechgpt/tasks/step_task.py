@@ -102,7 +102,9 @@ class StepTask(AbsTask):
         return construct(optim_classes[name], conf, "optim_conf", params=parameters)
 
     @classmethod
-    def build_iter_factory(cls, args: argparse.Namespace, mode: str, **unused: Any) -> AbsIterFactory:
+    def build_iter_factory(
+        cls, args: argparse.Namespace, mode: str, **unused: Any
+    ) -> AbsIterFactory:
         micro_batch_size = args.micro_batch_size or args.batch_size
         data = cls.build_dataset(args, train=mode == "train")
         if mode != "train":

@@ -8,9 +8,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from espnet_speechgpt.settings import Precision, Settings
 
 # These can change between two runs of one training without changing its weights.
-HARMLESS = frozenset(
-    "checkpoint_interval log_interval log_level max_valid_size use_tensorboard valid_interval".split()
-)
+HARMLESS = {"log_interval", "log_level", "use_tensorboard"}
+HARMLESS |= {"checkpoint_interval", "valid_interval", "max_valid_size"}
 
 
 class StepOptions(Settings):

@@ -98,7 +98,9 @@ class StepTrainer(Trainer):
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * options.lr_factor(step)
             # Dropout and noise depend on the step alone, so no generator's state needs saving.
-            torch.manual_seed(int(np.random.SeedSequence([options.seed, step]).generate_state(1)[0]))
+            torch.manual_seed(
+                int(np.random.SeedSequence([options.seed, step]).generate_state(1)[0])
+            )
             model.train()
             batches = list(train_iter_factory.build_iter(step))
             for loss in cls._on_device(model, batches, step, options, means):
@@ -112,7 +114,9 @@ class StepTrainer(Trainer):
                 _record(board, "train", means.values() | {"lr": rate}, step)
                 means = Means()
             if last or step % options.valid_interval == 0:
-                _record(board, "valid", cls.validate(model, valid_iter_factory, step, options), step)
+                _record(
+                    board, "valid", cls.validate(model, valid_iter_factory, step, options), step
+                )
             if last or step % options.checkpoint_interval == 0:
                 save_checkpoint(options.output_dir, step, model, optimizers)
         if board:

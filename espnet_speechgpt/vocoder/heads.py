@@ -24,7 +24,9 @@ class _ResidualBlock(nn.Module):
         self.convs1 = nn.ModuleList(
             _same_length_conv(channels, channels, kernel, dilation) for dilation in dilations
         )
-        self.convs2 = nn.ModuleList(_same_length_conv(channels, channels, kernel) for _ in dilations)
+        self.convs2 = nn.ModuleList(
+            _same_length_conv(channels, channels, kernel) for _ in dilations
+        )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         for dilated, plain in zip(self.convs1, self.convs2, strict=True):
@@ -47,7 +49,7 @@ class HiFiGANHead(nn.Module):
         super().__init__()
         if math.prod(rates) != FRAME_SHIFT or channels < 2 ** len(rates):
             raise ValueError(
-                f"the rates must multiply to {FRAME_SHIFT}, and channels must survive halving at each"
+                f"rates must multiply to {FRAME_SHIFT}, and channels must survive halving at each"
             )
         self.conv_pre = _same_length_conv(width, channels, 7)
         self.ups, self.resblocks = nn.ModuleList(), nn.ModuleList()
@@ -65,7 +67,8 @@ class HiFiGANHead(nn.Module):
         count = len(self.resblocks) // len(self.ups)
         for level, up in enumerate(self.ups):
             x = up(F.leaky_relu(x, SLOPE))
-            x = sum(self.resblocks[level * count + n](x) for n in range(count)) / count
+            first, *others = (self.resblocks[level * count + n](x) for n in range(count))
+            x = sum(others, first) / count
         return self.conv_post(F.leaky_relu(x, 0.01)).float().tanh()
 
 
@@ -86,7 +89,7 @@ class _MixingBlock(nn.Module):
 
 
 class ISTFTHead(nn.Module):
-    """Stays at the frame rate and predicts spectra, which a CPU learns in a fraction of the time."""
+    """Stays at the frame rate and predicts spectra, which a CPU learns much sooner."""
 
     SPECTRA_PER_FRAME = 2
 

@@ -41,7 +41,9 @@ class UnitHiFiGAN(AbsGANTTS):
         if not for_training:  # the default discriminators have 71M parameters
             return
         self.discriminator = construct(
-            HiFiGANMultiScaleMultiPeriodDiscriminator, discriminator_conf or {}, "discriminator_conf"
+            HiFiGANMultiScaleMultiPeriodDiscriminator,
+            discriminator_conf or {},
+            "discriminator_conf",
         )
         self.mel_loss = construct(losses.MelSpectrogramLoss, _MEL | (mel_conf or {}), "mel_conf")
         # HiFi-GAN sums over its discriminators and their layers.
@@ -90,7 +92,8 @@ class UnitHiFiGAN(AbsGANTTS):
             with torch.no_grad():
                 fake, real = self._last or self._generate(units, durations, speech, voices)
             self._last = None
-            loss = sum(self.telling_loss(self.discriminator(fake), self.discriminator(real)))
+            on_real, on_fake = self.telling_loss(self.discriminator(fake), self.discriminator(real))
+            loss = on_real + on_fake
             parts = {"discriminator": loss}
         return {
             "loss": loss,

@@ -7,7 +7,11 @@ from typing import Any
 ENTRIES = {
     "lm": ("espnet2.tasks.lm:lm_choices", "unit_llm", "lm.unit_lm:UnitLM"),
     "model": ("espnet2.tasks.lm:model_choices", "speechgpt", "lm.espnet_model:SpeechGPTModel"),
-    "tts": ("espnet2.tasks.gan_tts:tts_choices", "unit_hifigan", "vocoder.unit_hifigan:UnitHiFiGAN"),
+    "tts": (
+        "espnet2.tasks.gan_tts:tts_choices",
+        "unit_hifigan",
+        "vocoder.unit_hifigan:UnitHiFiGAN",
+    ),
 }
 
 

@@ -70,6 +70,8 @@ class ModelFolder:
 
         config = self._vocoder
         sizes = {"idim": config["num_units"], "spks": len(self.voices), "for_training": False}
-        vocoder = construct(find_class("tts", config["tts"]), config["tts_conf"], "tts_conf", **sizes)
+        vocoder = construct(
+            find_class("tts", config["tts"]), config["tts_conf"], "tts_conf", **sizes
+        )
         load_weights(vocoder.generator, self.path / "vocoder" / GENERATOR)
         return vocoder.eval()

@@ -83,7 +83,9 @@ def script(name: str, questions: list[Question]) -> list[Line]:
     lines = []
     for q in questions:
         for voice in VOICES:
-            lines += [Line(voice, w, rng.choice(TRAIN_SPEEDS)) for w in q.wordings["train"] * q.takes]
+            lines += [
+                Line(voice, w, rng.choice(TRAIN_SPEEDS)) for w in q.wordings["train"] * q.takes
+            ]
             lines.append(Line(voice, q.answer, 1.0))
     return lines
 

@@ -1,0 +1,10 @@
+lm: unit_llm
+model: speechgpt
+model_conf: {unit_noise: 0.1, ctc_weight: 0.5}
+max_steps: 2000
+batch_size: 4
+warmup_steps: 50
+final_lr_ratio: 0.02
+optim: adamw
+optim_conf: {lr: 1.0e-3, betas: [0.9, 0.98]}
+log_interval: 200

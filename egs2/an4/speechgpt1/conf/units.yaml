@@ -1,0 +1,5 @@
+encoder: facebook/wav2vec2-base-960h
+layer: 9
+num_units: 200
+max_frames: 50000
+precision: auto

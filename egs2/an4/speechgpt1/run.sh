@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# ASR, TTS and resynthesis on AN4. It has no dialogues, so there is no LM stage 3.
+set -eo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")"
+
+./speechgpt.sh \
+    --units_config conf/units.yaml \
+    --vocoder_config conf/vocoder.yaml \
+    --instruct_config conf/instruct.yaml \
+    --tokens_config conf/tokens.yaml \
+    --lm1_config conf/lm1.yaml \
+    --lm2_config conf/lm2.yaml \
+    "$@"

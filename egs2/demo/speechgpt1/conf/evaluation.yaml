@@ -1,0 +1,11 @@
+# Whisper takes most of the scoring time, so the measures without a target use a sample.
+counts:
+  transcribe_new_instructions: 60
+  synthesize: 40
+  synthesize_new_instructions: 40
+  resynthesize: 40
+  recordings: 40
+counts_by_set:
+  test_wordings:
+    {transcribe_new_instructions: 0, synthesize: 0, synthesize_new_instructions: 0,
+     resynthesize: 0, recordings: 0}

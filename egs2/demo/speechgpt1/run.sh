@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Train a small talking model, then talk to it. `--smoke true` only tests the wiring.
+set -eo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")"
+
+smoke=false
+given=()
+while [ $# -gt 0 ]; do
+    case $1 in
+        --smoke) smoke=${2:-} && { shift || true; } ;;
+        --smoke=*) smoke=${1#*=} ;;
+        -h | --help) echo "--smoke true shrinks the demo to a test of its wiring" && exec ./speechgpt.sh --help ;;
+        *) given+=("$1") ;;
+    esac
+    shift || true
+done
+
+options=(--test_sets "test test_wordings")
+for name in units vocoder instruct tokens lm1 lm2 lm3 inference evaluation; do
+    options+=("--${name}_config" "conf/$name.yaml")
+done
+case $smoke in
+    false) ;;
+    true)
+        options+=(
+            --local_data_opts "--facts_per_topic 1"
+            --test_sets test
+            --units_args "--layer 2 --num_units 30 --max_frames 1500"
+            --vocoder_args "--max_steps 4 --mel_only_steps 2"
+            --tokens_args "--layers 2 --lm2 length=384 --lm3 length=384"
+            --lm1_args "--max_steps 3"
+            --lm2_args "--max_steps 20 --warmup_steps 2"
+            --lm3_args "--max_steps 3"
+            --inference_args "--sampling max_text_tokens=12"
+            --evaluation_config conf/evaluation_smoke.yaml
+        )
+        ;;
+    *) echo "error: --smoke takes true or false" >&2 && exit 2 ;;
+esac
+options+=("${given[@]}")
+
+./speechgpt.sh "${options[@]}"
+. ./path.sh
+python3 local/talk.py "${options[@]}"

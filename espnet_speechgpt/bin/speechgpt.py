@@ -1,0 +1,184 @@
+"""Listen and talk with a trained model."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from espnet_speechgpt.bin.errors import OneLineParser, complain, user_facing
+
+if TYPE_CHECKING:
+    from espnet_speechgpt.inference.reply import Reply
+    from espnet_speechgpt.inference.speechgpt import SpeechGPT
+
+SAMPLING = {
+    "seed": (int, "the same seed gives the same reply"),
+    "temperature": (float, "0 is greedy"),
+    "top_k": (int, "sample among this many tokens; 0 is all"),
+    "top_p": (float, "sample within this share of the probability"),
+    "max_length": (int, "tokens of the prompt and the reply together"),
+    "max_text_tokens": (int, "tokens in one transcript or answer"),
+}
+AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".opus", ".ogg", ".m4a", ".mp4", ".webm", ".sph")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    common = OneLineParser(add_help=False)
+    common.add_argument("--model", required=True, help="a model folder or zip")
+    common.add_argument("--json", action="store_true", help="print one JSON object per input")
+    common.add_argument("--voice", help="one of the model's voices")
+    common.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    common.add_argument("--precision", choices=("auto", "float32", "bfloat16"))
+    for name, (kind, meaning) in SAMPLING.items():
+        spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
+        common.add_argument(*spellings, type=kind, help=meaning, metavar="N")
+
+    parser = OneLineParser(prog="speechgpt", description=__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable, meaning: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, parents=[common], help=meaning, description=meaning)
+        subparser.set_defaults(run=run, output=None, audio=None)
+        return subparser
+
+    sub = command("chat", chat, "answer a question; with neither --text nor --audio, keep asking")
+    sub.add_argument("--text", help="a typed question; with --audio, an instruction about it")
+    sub.add_argument("--audio", type=Path, help="a spoken question")
+    sub.add_argument("--reply", choices=("speech", "text"), default="speech")
+    sub.add_argument("-o", "--output", type=Path, help="default: reply.wav, or the next free name")
+    command("transcribe", transcribe, "write speech down").add_argument("files", nargs="+")
+    command("units", units, "print units and their durations").add_argument("files", nargs="+")
+    for name, run, source, meaning in (
+        ("synthesize", synthesize, "text", "speak a text"),
+        ("resynthesize", resynthesize, "audio", "turn speech into units and back"),
+        ("continue", continue_speech, "audio", "go on from where a recording ends"),
+    ):
+        sub = command(name, run, meaning)
+        sub.add_argument(source)
+        sub.add_argument("-o", "--output", type=Path, required=True, help="a .wav or .flac file")
+    return parser
+
+
+def chat(model: "SpeechGPT", args: argparse.Namespace) -> None:
+    def ask(text: str | None, audio: str | Path | None, output: Path | None) -> None:
+        reply = model.chat(text, audio, args.reply, args.voice, **_sampling(args))
+        path = None
+        if reply.audio is not None:
+            path = output or _free_name(args.output or Path("reply.wav"))
+            reply.save(path)
+        fields = {"transcript": reply.transcript, "text": reply.text, "audio": path and str(path)}
+        lines = [f"{name}: {value}" for name, value in fields.items() if value is not None]
+        _show(args, fields, "\n".join(lines), reply)
+
+    if args.text is not None or args.audio is not None:
+        ask(args.text, args.audio, args.output)
+        return
+    print("Type a question, or the path of a recording. Ctrl-D ends.", file=sys.stderr)
+    while print("> ", end="", file=sys.stderr, flush=True) or (line := sys.stdin.readline()):
+        path = line.strip().strip("'\"")  # terminals quote a file that is dragged in
+        try:
+            if path.lower().endswith(AUDIO_SUFFIXES):
+                ask(None, Path(path).expanduser(), None)
+            elif line.strip():
+                ask(line, None, None)
+        except ValueError as error:
+            complain(error)
+    print(file=sys.stderr)
+
+
+def transcribe(model: "SpeechGPT", args: argparse.Namespace) -> None:
+    def one(path: str) -> None:
+        reply = model.transcribe(path, **_sampling(args))
+        _show(args, {"path": path, "text": reply.text}, _labelled(args, path, reply), reply)
+
+    _each_file(args, one)
+
+
+def units(model: "SpeechGPT", args: argparse.Namespace) -> None:
+    def one(path: str) -> None:
+        found = model.units(path)
+        plain = _labelled(args, path, " ".join(map(str, found.units)))
+        _show(args, {"path": path, **found._asdict()}, plain)
+
+    _each_file(args, one)
+
+
+def synthesize(model: "SpeechGPT", args: argparse.Namespace) -> None:
+    _save(args, {"text": args.text}, model.synthesize(args.text, args.voice, **_sampling(args)))
+
+
+def resynthesize(model: "SpeechGPT", args: argparse.Namespace) -> None:
+    _save(args, {"path": args.audio}, model.resynthesize(args.audio, args.voice))
+
+
+def continue_speech(model: "SpeechGPT", args: argparse.Namespace) -> None:
+    reply = model.continue_speech(args.audio, args.voice, **_sampling(args))
+    _save(args, {"path": args.audio}, reply)
+
+
+def _sampling(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in SAMPLING}
+
+
+def _each_file(args: argparse.Namespace, run: Callable[[str], None]) -> None:
+    """One bad file doesn't stop the others, but it does fail the command."""
+    failed = False
+    for path in args.files:
+        try:
+            run(path)
+        except ValueError as error:
+            complain(error)
+            failed = True
+    if failed:
+        sys.exit(1)
+
+
+def _labelled(args: argparse.Namespace, path: str, result: object) -> str:
+    return f"{path}\t{result}" if len(args.files) > 1 else str(result)
+
+
+def _save(args: argparse.Namespace, fields: dict[str, Any], reply: "Reply") -> None:
+    reply.save(args.output)
+    _show(args, fields | {"audio": str(args.output)}, str(args.output), reply)
+
+
+def _show(
+    args: argparse.Namespace, fields: dict[str, Any], plain: str, reply: "Reply | None" = None
+) -> None:
+    if reply:
+        fields = fields | {"finish_reason": reply.finish_reason}
+        if reply.finish_reason == "length":
+            print("warning: a length limit ended this reply, not the model", file=sys.stderr)
+    print(json.dumps(fields) if args.json else plain, flush=True)
+
+
+def _free_name(path: Path) -> Path:
+    names = (path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _check_output(args: argparse.Namespace) -> None:
+    if args.output is None:
+        return
+    if getattr(args, "reply", None) == "text":
+        raise ValueError("--reply text makes no audio for -o to hold")
+    if args.output.suffix.lower() not in (".wav", ".flac") or args.output.is_dir():
+        raise ValueError(f"{args.output}: the output must be a .wav or .flac file")
+    if args.audio and args.output.resolve() == Path(args.audio).resolve():
+        raise ValueError(f"{args.output} is the input too: choose another output")
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = build_parser().parse_args(argv)
+    with user_facing():
+        _check_output(args)
+        from espnet_speechgpt.inference.speechgpt import SpeechGPT
+
+        args.run(SpeechGPT(args.model, args.device, args.precision), args)
+
+
+if __name__ == "__main__":
+    main()

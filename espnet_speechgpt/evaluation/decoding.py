@@ -1,0 +1,119 @@
+"""Running a model over a test set. Each measure leaves one JSON Lines file, and its audio."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator
+from itertools import batched, cycle, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from espnet_speechgpt.corpus.formatted import FormattedSet, Utterance
+from espnet_speechgpt.corpus.text import normalize
+from espnet_speechgpt.evaluation.settings import Counts
+from espnet_speechgpt.inference.engine import BATCH_SIZE, Engine
+from espnet_speechgpt.inference.reply import Reply
+from espnet_speechgpt.instruct.dialogues import Exchange
+from espnet_speechgpt.instruct.wordings import Wordings
+from espnet_speechgpt.prompt.conversation import Task
+
+log = logging.getLogger(__name__)
+
+
+class _Item(NamedTuple):
+    id: str
+    text: str
+    utterance: Utterance | None  # None if stage 2 rejected its audio
+
+    def samples(self) -> np.ndarray:
+        assert self.utterance
+        return self.utterance.samples()
+
+
+class SetDecoder:
+    def __init__(
+        self,
+        engine: Engine,
+        corpus: FormattedSet,
+        transcripts: dict[str, str],
+        exchanges: Iterable[Exchange],
+        wordings: Wordings,
+    ) -> None:
+        self._engine, self._manifest = engine, engine.manifest
+        self._voice = engine.folder.voice_index(None)
+        utterances = {utterance.id: utterance for utterance in corpus}
+        self._items = [_Item(id, text, utterances.get(id)) for id, text in transcripts.items()]
+        self._answers: dict[str, list[str]] = {}
+        for question, answer in exchanges:
+            self._answers.setdefault(normalize(question), []).append(answer)
+        self._instructions = {
+            "transcribe": [self._manifest.instructions[Task.ASR]],
+            "transcribe_new_instructions": wordings.asr_held_out,
+            "synthesize": [self._manifest.instructions[Task.TTS]],
+            "synthesize_new_instructions": wordings.tts_held_out,
+        }
+
+    def run(self, counts: Counts, folder: Path) -> None:
+        for measure, count in counts.model_dump().items():
+            if items := _spread(self._eligible(measure), count):
+                log.info("%s: %d utterances", measure, len(items))
+                with (folder / f"{measure}.jsonl").open("w", encoding="utf-8") as file:
+                    for record in self._records(measure, items, folder):
+                        print(json.dumps(record, ensure_ascii=False), file=file)
+
+    def _eligible(self, measure: str) -> list[_Item]:
+        needs = {"transcribe": Task.ASR, "synthesize": Task.TTS, "chat": Task.SPEECH_TO_SPEECH}
+        task = needs.get(measure.partition("_")[0])
+        if (task and task not in self._manifest.tasks) or self._instructions.get(measure) == []:
+            return []
+        if task == Task.ASR:
+            return self._items
+        if measure == "chat":
+            return [item for item in self._items if normalize(item.text) in self._answers]
+        return [item for item in self._items if item.utterance and item.text]
+
+    def _records(self, measure: str, items: list[_Item], folder: Path) -> Iterator[dict]:
+        instructions = cycle(self._instructions.get(measure, [""]))
+        replies = (
+            reply
+            for batch in batched([item for item in items if item.utterance], BATCH_SIZE)
+            for reply in self._replies(measure, batch, list(islice(instructions, len(batch))))
+        )
+        for number, item in enumerate(items):
+            # An utterance without audio stays in, and counts against the model.
+            reply = next(replies) if item.utterance else Reply("")
+            record: dict = {"id": item.id, "reference": item.text, "text": reply.text}
+            if measure == "chat":
+                record |= {"question": item.text, "transcript": reply.transcript}
+                record |= {"reference": reply.text, "answers": self._answers[normalize(item.text)]}
+            if reply.audio is not None:
+                record["audio"] = f"{measure}/{number}.wav"
+                reply.save(folder / record["audio"])
+            yield record | {"finish_reason": reply.finish_reason}
+
+    def _replies(
+        self, measure: str, batch: tuple[_Item, ...], instructions: list[str]
+    ) -> list[Reply]:
+        engine, sampling = self._engine, self._manifest.sampling
+        if measure.startswith("synthesize"):
+            return engine.synthesize([i.text for i in batch], instructions, self._voice, sampling)
+        clips = [item.samples() for item in batch]
+        if measure.startswith("transcribe"):
+            return engine.transcribe(clips, instructions, sampling)
+        if measure == "chat":
+            return engine.chat(clips, self._voice, sampling)
+        if measure == "resynthesize":
+            return list(map(engine.resynthesize, clips, map(self._own_voice, batch)))
+        return [Reply(audio=clip) for clip in clips]
+
+    def _own_voice(self, item: _Item) -> int:
+        """The speaker's voice if the vocoder has it, or else the default one."""
+        assert item.utterance
+        voices, speaker = self._engine.folder.voices, item.utterance.speaker
+        return voices.index(speaker) if speaker in voices else self._voice
+
+
+def _spread(items: list[_Item], count: int | None) -> list[_Item]:
+    count = len(items) if count is None else min(count, len(items))
+    return [items[n * len(items) // count] for n in range(count)]

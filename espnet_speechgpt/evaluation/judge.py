@@ -1,0 +1,59 @@
+"""Whisper, as the judge of speech."""
+
+import re
+from collections.abc import Sequence
+from itertools import batched, islice
+
+import numpy as np
+import torch
+from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+from espnet_speechgpt.artefacts.pretrained import load_pretrained
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE
+from espnet_speechgpt.devices import pick_device, pick_dtype
+from espnet_speechgpt.evaluation.settings import JudgeSettings
+from espnet_speechgpt.inference.pieces import split_audio
+
+WINDOW_SECONDS = 30  # Whisper hears no more at once
+TOKENS_PER_SECOND = 12  # twice fast speech; stops the loops that Whisper falls into on noise
+BATCH_SIZE = 8
+
+
+class Judge:
+    def __init__(self, settings: JudgeSettings, device: str) -> None:
+        where = pick_device(device)
+        dtype = pick_dtype(settings.precision, where)
+        self._model = load_pretrained(WhisperForConditionalGeneration, settings.model, dtype=dtype)
+        self._model.to(where)
+        self._processor = WhisperProcessor.from_pretrained(settings.model)
+        config = self._model.generation_config
+        multilingual = getattr(config, "is_multilingual", False)
+        self._task = {"language": settings.language, "task": "transcribe"} if multilingual else {}
+        self._suppressed = list(config.suppress_tokens or [])
+        tokenizer = self._processor.tokenizer
+        numeral = re.compile("Ġ?[0-9]+")
+        self._numerals = [
+            id for token, id in tokenizer.get_vocab().items() if numeral.fullmatch(token)
+        ]
+
+    def transcribe(self, clips: Sequence[np.ndarray], spell_numbers: bool) -> list[str]:
+        """With `spell_numbers`, Whisper can't write "7" where the reference has "seven"."""
+        groups = [split_audio(clip, WINDOW_SECONDS) if len(clip) else [] for clip in clips]
+        batches = batched((piece for group in groups for piece in group), BATCH_SIZE)
+        texts = (text for batch in batches for text in self._hear(list(batch), spell_numbers))
+        return [" ".join(islice(texts, len(group))) for group in groups]
+
+    @torch.inference_mode()
+    def _hear(self, pieces: list[np.ndarray], spell_numbers: bool) -> list[str]:
+        inputs = self._processor(pieces, sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        limits = [16 + TOKENS_PER_SECOND * len(piece) // SAMPLE_RATE for piece in pieces]
+        ids = self._model.generate(
+            inputs.input_features.to(self._model.device, self._model.dtype),
+            max_new_tokens=max(limits),
+            suppress_tokens=self._suppressed + (self._numerals if spell_numbers else []),
+            **self._task,
+        )
+        rows = [row[:limit] for row, limit in zip(ids, limits, strict=True)]  # as it would be alone
+        return [
+            text.strip() for text in self._processor.batch_decode(rows, skip_special_tokens=True)
+        ]

@@ -1,0 +1,28 @@
+"""Error rates over a whole set: all the edits, divided by all the reference words."""
+
+from collections.abc import Callable, Sequence
+
+from rapidfuzz.distance import Levenshtein
+
+from espnet_speechgpt.corpus.text import normalize
+
+
+def words(text: str) -> list[str]:
+    return normalize(text).split()
+
+
+def characters(text: str) -> list[str]:
+    return list("".join(words(text)))
+
+
+def error_rate(
+    references: Sequence[str], hypotheses: Sequence[str | None], split: Callable[[str], list[str]]
+) -> float | None:
+    """In percent, or None with nothing to compare to. A missing hypothesis is all deletions."""
+    pairs = [(split(r), split(h or "")) for r, h in zip(references, hypotheses, strict=True)]
+    total = sum(len(reference) for reference, _ in pairs)
+    return 100 * sum(Levenshtein.distance(*pair) for pair in pairs) / total if total else None
+
+
+def is_right(answer: str, expected: list[str]) -> bool:
+    return normalize(answer) in map(normalize, expected)

@@ -1,0 +1,92 @@
+"""Batched decoding, held to the reply grammar."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.prompt.conversation import SPEECH, Request
+from espnet_speechgpt.prompt.grammar import Limits, ReplyGrammar
+from espnet_speechgpt.zoo.manifest import Sampling
+
+
+@dataclass
+class _Stream:
+    grammar: ReplyGrammar
+    generator: torch.Generator  # its own, so that its neighbours can't change what it draws
+
+
+def sample(logits: torch.Tensor, sampling: Sampling, generator: torch.Generator) -> int:
+    if sampling.temperature == 0:
+        return int(logits.argmax())
+    top, ids = logits.topk(min(sampling.top_k or len(logits), len(logits)))
+    probabilities = ((top - top[0]) / sampling.temperature).softmax(0)
+    probabilities[probabilities.cumsum(0) - probabilities >= sampling.top_p] = 0
+    return int(ids[torch.multinomial(probabilities, 1, generator=generator)])
+
+
+class Decoder:
+    def __init__(self, lm: UnitLM, max_units: int) -> None:
+        self._lm, self._template, self._max_units = lm, lm.template, max_units
+        self._device = next(lm.parameters()).device
+        vocabulary = lm.template.vocabulary
+        # Markers, special tokens and a table's spare rows are in neither.
+        self._text, self._units = torch.zeros(2, vocabulary.size, dtype=torch.bool)
+        self._text[vocabulary.text_ids] = True
+        self._units[list(vocabulary.unit_ids)] = True
+
+    @torch.inference_mode()
+    def __call__(
+        self, requests: Sequence[Request], sampling: Sampling, min_units: int = 1
+    ) -> list[ReplyGrammar]:
+        """Decode the requests together. Each gets the reply that it would get alone."""
+        prompts, streams = zip(
+            *(self._start(r, sampling, min_units) for r in requests), strict=True
+        )
+        width = max(map(len, prompts))  # padded on the left, so that all end together
+        ids = torch.tensor([[0] * (width - len(p)) + p for p in prompts], device=self._device)
+        lengths = ids.new_tensor(list(map(len, prompts)))
+        mask = torch.arange(width, device=self._device) >= width - lengths[:, None]
+        cache, active = self._lm.new_cache(), list(streams)
+        while True:
+            positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+            states = self._lm.hidden_states(ids, positions, mask, cache)
+            logits = self._lm.logits(states[:, -1]).cpu()
+            tokens = [self._next(s, row, sampling) for s, row in zip(active, logits, strict=True)]
+            going = [n for n, stream in enumerate(active) if not stream.grammar.finished]
+            if not going:
+                return [stream.grammar for stream in streams]
+            if len(going) < len(active):
+                cache.batch_select_indices(ids.new_tensor(going))
+            active = [active[n] for n in going]
+            ids = ids.new_tensor(tokens)[going, None]
+            mask = torch.nn.functional.pad(mask[going], (0, 1), value=True)
+
+    def _start(
+        self, request: Request, sampling: Sampling, min_units: int
+    ) -> tuple[list[int], _Stream]:
+        prompt = self._template.prompt(request.task, request.prompt)
+        continued = self._template.vocabulary.encode_units(list(request.continued))
+        context = min(sampling.max_length, self._lm.llm.config.max_position_embeddings)
+        room = context - len(prompt) - len(continued)
+        limits = Limits(room, sampling.max_text_tokens, self._max_units, min_units)
+        grammar = ReplyGrammar(self._template, request.task, limits)
+        prompt += grammar.forced + continued
+        grammar.forced = []
+        return prompt, _Stream(grammar, torch.Generator().manual_seed(sampling.seed))
+
+    def _next(self, stream: _Stream, logits: torch.Tensor, sampling: Sampling) -> int:
+        grammar = stream.grammar
+        if grammar.forced:
+            return grammar.forced.pop(0)
+        slot, closing = grammar.choice()
+        allowed = logits.where(self._units if slot == SPEECH else self._text, -torch.inf)
+        if closing is not None:
+            allowed[closing] = logits[closing]
+        if slot == "transcript":
+            token = int(allowed.argmax())
+        else:
+            token = sample(allowed, sampling, stream.generator)
+        grammar.advance(token)
+        return token

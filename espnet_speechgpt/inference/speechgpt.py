@@ -1,0 +1,104 @@
+"""The class that users call."""
+
+import os
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from espnet_speechgpt.corpus.audio import Audio, load_audio
+from espnet_speechgpt.devices import pick_device, pick_dtype
+from espnet_speechgpt.inference.engine import Engine
+from espnet_speechgpt.inference.reply import Reply
+from espnet_speechgpt.prompt.conversation import Task
+from espnet_speechgpt.zoo.archive import locate
+from espnet_speechgpt.zoo.folder import ModelFolder
+from espnet_speechgpt.zoo.manifest import Sampling
+
+if TYPE_CHECKING:
+    from espnet_speechgpt.units.extractor import Units
+
+MAX_CHARACTERS = 100_000
+
+
+class SpeechGPT:
+    """A model that listens and talks.
+
+    Audio is a path or `(samples, rate)`. `**sampling` takes `seed`, `temperature`, `top_k`,
+    `top_p`, `max_length` and `max_text_tokens`; the model folder holds their defaults.
+    """
+
+    def __init__(
+        self, model_dir: str | os.PathLike[str], device: str = "auto", precision: str | None = None
+    ) -> None:
+        """`precision` is float32 on a CPU, and bfloat16 on a GPU that has it, unless given."""
+        where = pick_device(device)
+        dtype = pick_dtype(precision or ("auto" if where.type == "cuda" else "float32"), where)
+        self._folder = ModelFolder(locate(model_dir))
+        self.engine = Engine(self._folder, where, dtype)
+
+    @classmethod
+    def from_pretrained(cls, model: str | os.PathLike[str], **options: Any) -> Self:
+        """Open a model folder or zip."""
+        return cls(model, **options)
+
+    @property
+    def voices(self) -> list[str]:
+        return list(self._folder.voices)
+
+    def chat(
+        self,
+        text: str | None = None,
+        audio: Audio | None = None,
+        reply: Literal["speech", "text"] = "speech",
+        voice: str | None = None,
+        **sampling: Any,
+    ) -> Reply:
+        """Answer a typed or spoken question. Given both, follow the text on the audio."""
+        if reply not in ("speech", "text"):
+            raise ValueError(f"reply must be 'speech' or 'text', not {reply!r}")
+        settings, speaker = self._sampling(sampling), self._folder.voice_index(voice)
+        if text is not None and audio is not None:
+            (written,) = self.engine.transcribe([load_audio(audio)], [_checked(text)], settings)
+            return self.engine.speak(written, speaker, settings) if reply == "speech" else written
+        if text is None and audio is None:
+            raise ValueError("give text, audio or both")
+        question = _checked(text) if audio is None else load_audio(audio)
+        return self.engine.chat([question], speaker if reply == "speech" else None, settings)[0]
+
+    def transcribe(self, audio: Audio, **sampling: Any) -> Reply:
+        instruction = self._folder.manifest.instructions[Task.ASR]
+        return self.engine.transcribe([load_audio(audio)], [instruction], self._sampling(sampling))[
+            0
+        ]
+
+    def synthesize(self, text: str, voice: str | None = None, **sampling: Any) -> Reply:
+        instruction = self._folder.manifest.instructions[Task.TTS]
+        settings, speaker = self._sampling(sampling), self._folder.voice_index(voice)
+        return self.engine.synthesize([_checked(text)], [instruction], speaker, settings)[0]
+
+    def units(self, audio: Audio) -> "Units":
+        samples = load_audio(audio)  # before the encoder loads, so that a bad file fails quickly
+        return self.engine.extractor(samples)
+
+    def resynthesize(self, audio: Audio, voice: str | None = None) -> Reply:
+        """Turn audio into units and back."""
+        return self.engine.resynthesize(load_audio(audio), self._folder.voice_index(voice))
+
+    def continue_speech(self, audio: Audio, voice: str | None = None, **sampling: Any) -> Reply:
+        """The audio, resynthesised, and how the model thinks that it goes on."""
+        settings, speaker = self._sampling(sampling), self._folder.voice_index(voice)
+        return self.engine.continue_speech(load_audio(audio), speaker, settings)
+
+    def _sampling(self, changes: dict[str, Any]) -> Sampling:
+        given = {name: value for name, value in changes.items() if value is not None}
+        return Sampling.parse(self._folder.manifest.sampling.model_dump() | given, "sampling")
+
+
+def _checked(text: object) -> str:
+    if not isinstance(text, str):
+        raise ValueError(f"text must be a string, not {type(text).__name__}")
+    if not text.strip():
+        raise ValueError("the text is empty")
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"the text has {len(text)} characters; the limit is {MAX_CHARACTERS}")
+    if any("\ud800" <= character <= "\udfff" for character in text):
+        raise ValueError("the text is not valid UTF-8")
+    return text.strip()

@@ -1,0 +1,121 @@
+import itertools
+import os
+import shlex
+import shutil
+
+import pytest
+from dummies import WORDS, save_backbone, save_encoder, save_llm, write_corpus, write_dialogues
+
+from espnet_speechgpt import SpeechGPT
+from espnet_speechgpt.bin import stage
+from espnet_speechgpt.prompt.template import Template
+from espnet_speechgpt.settings import write_yaml
+
+PHRASES = [*WORDS, *(f"{a} {b}" for a, b in itertools.permutations(WORDS, 2))]
+ANSWERS = dict(zip(WORDS, ["green blue", "black red", "red green", "blue black"], strict=True))
+VOCODER = {
+    "tts_conf": {
+        "generator_conf": {"unit_width": 8, "voice_width": 4, "head_conf": {"channels": 32}},
+        "discriminator_conf": {
+            "scales": 2,
+            "scale_discriminator_params": {"channels": 16, "max_downsample_channels": 16},
+            "periods": [2, 3],
+            "period_discriminator_params": {"channels": 2, "max_downsample_channels": 8},
+        },
+        "segment_frames": 8,
+    },
+    "max_steps": 3,
+    "mel_only_steps": 1,
+    "batch_size": 2,
+}
+
+
+class Recipe:
+    """The stages on the tone corpus, which a tiny model learns in seconds."""
+
+    def __init__(self, folder, parts):
+        self.folder, self.parts = folder, parts
+        self.data, self.dump, self.exp = (folder / name for name in ("data", "dump", "exp"))
+
+    def arguments(self, *more):
+        words = ["--datadir", self.data, "--dumpdir", self.dump, "--expdir", self.exp]
+        for config in self.parts.glob("*.yaml"):
+            words += [f"--{config.stem}_config", config]
+        return list(map(str, [*words, *more]))
+
+    def run(self, *more):
+        stage.main(self.arguments(*more))
+
+    def one(self, pattern):
+        (path,) = self.folder.glob(pattern)
+        return path
+
+    def copy(self, folder):
+        shutil.copytree(self.folder, folder, symlinks=True)
+        return Recipe(folder, self.parts)
+
+
+@pytest.fixture(scope="session")
+def recipe(tmp_path_factory):
+    # Every path has a space and a quote in it.
+    parts, folder = tmp_path_factory.mktemp("parts"), tmp_path_factory.mktemp("r") / "it's JOB 1"
+    assert shlex.quote(str(folder)) != str(folder)
+    lm = {"batch_size": 4, "optim_conf": {"lr": 5e-3}, "precision": "float32"}
+    silent = ["synthesize", "synthesize_new_instructions", "resynthesize", "recordings", "chat"]
+    write_yaml(
+        parts / "wordings.txt",
+        {"asr": ["Write this.", "Type it."], "tts": ["Say this."], "asr_held_out": ["Write it."]},
+    )
+    configs = {
+        "units": {"encoder": str(save_encoder(parts / "encoder", stable=True)), "layer": 1},
+        "vocoder": VOCODER,
+        "instruct": {
+            "wordings": str(parts / "wordings.txt"),
+            "lm2": {
+                "pair_passes": 3,
+                "dialogue_passes": {"text_to_text": 8, "speech_to_speech": 8},
+            },
+            "lm3": {"dialogue_passes": dict.fromkeys(["speech_to_speech", "speech_to_text"], 8)},
+        },
+        "tokens": {"backbone": str(save_llm(parts / "llm")), "template": "compact"},
+        "lm1": lm | {"max_steps": 5},
+        "lm2": lm | {"max_steps": 500, "warmup_steps": 10},
+        "lm3": lm | {"max_steps": 150, "lm_conf": {"lora": {"rank": 8}}},
+        "evaluation": {"counts": dict.fromkeys(silent, 0)},  # Whisper isn't needed
+    }
+    configs["units"]["num_units"] = 10
+    configs["instruct"]["lm3"]["dialogue_passes"] |= {"text_to_speech": 8, "text_to_text": 8}
+    configs["tokens"] |= {name: {"length": 64, "max_turns": 1} for name in ("lm1", "lm2", "lm3")}
+    for name, config in configs.items():
+        write_yaml(parts / f"{name}.yaml", config)
+    made = Recipe(folder, parts)
+    write_corpus(made.data / "train", PHRASES * 5)
+    write_corpus(made.data / "valid", PHRASES[:4])
+    write_corpus(made.data / "test", PHRASES)
+    write_dialogues(made.data / "dialogues/train.jsonl", ANSWERS.items())
+    made.run()
+    return made
+
+
+@pytest.fixture(scope="session")
+def model(recipe):
+    return SpeechGPT.from_pretrained(recipe.exp / "model", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    return save_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def template(backbone):
+    return Template.load(backbone)
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    """Unpacked zips stay out of the user's cache, which downloaded models still use."""
+    from huggingface_hub.constants import HF_HOME
+
+    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", HF_HOME))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

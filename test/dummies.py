@@ -1,0 +1,153 @@
+"""Tiny real parts: encoders, LLMs, and a corpus in which every word is a tone."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+import transformers
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from espnet_speechgpt.lm.backbone import expand_backbone
+from espnet_speechgpt.lm.store import write_store
+from espnet_speechgpt.lm.tokenize import RowBuilder, RowSettings
+from espnet_speechgpt.prompt.conversation import SPANS, SPEECH, Span, Turn
+from espnet_speechgpt.prompt.template import TemplateText
+from espnet_speechgpt.units.codebook import Codebook
+
+ROOT = Path(__file__).parents[1]
+WORDS = ["red", "green", "blue", "black"]
+NUM_UNITS = 12
+CODEBOOK = Codebook(NUM_UNITS, 1, False, "encoder", "centroids")
+
+
+def tone(hertz, seconds, rate=16000):
+    return (0.3 * np.sin(2 * np.pi * hertz * np.arange(int(seconds * rate)) / rate)).astype("f4")
+
+
+def say(text, seconds=0.2):
+    return np.concatenate([tone(400 + 700 * WORDS.index(word), seconds) for word in text.split()])
+
+
+def noise(samples, seed=0):
+    return np.random.default_rng(seed).normal(0, 0.1, samples).astype("f4")
+
+
+def write_corpus(folder, texts):
+    folder.mkdir(parents=True)
+    tables = {"wav.scp": "", "text": "", "utt2spk": ""}
+    for number, text in enumerate(texts):
+        id, path = f"{folder.name}{number}", folder / f"{number}.wav"
+        soundfile.write(path, say(text, 0.16 + 0.02 * (number % 5)), 16000)
+        for name, value in zip(tables, (path, text, ("ann", "bob")[number % 2]), strict=True):
+            tables[name] += f"{id} {value}\n"
+    for name, content in tables.items():
+        (folder / name).write_text(content)
+    return folder
+
+
+def write_dialogues(path, dialogues):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w") as file:
+        for texts in dialogues:
+            roles = ["user", "assistant"] * len(texts)
+            messages = [{"role": r, "content": t} for r, t in zip(roles, texts, strict=False)]
+            print(json.dumps({"messages": messages}), file=file)
+    return path
+
+
+def save_encoder(folder, family="hubert", stable=False):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(
+        family,
+        hidden_size=32,
+        num_hidden_layers=3,
+        num_attention_heads=2,
+        intermediate_size=32,
+        conv_dim=[32] * 7,
+        num_conv_pos_embeddings=4,
+        num_conv_pos_embedding_groups=2,
+        do_stable_layer_norm=stable,
+        feat_extract_norm="layer" if stable else "group",
+    )
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def make_tokenizer(kind):
+    """Byte-level BPE as in Qwen, or SentencePiece's with byte fallback as in LLaMA 2."""
+    texts = [" ".join(WORDS), "This is input: the speech is text; reply in speech. <s> </s>"] * 9
+    specials = ["<unk>", "<s>", "</s>"]
+    if kind == "bytes":
+        tokenizer = Tokenizer(models.BPE())
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        tokenizer.decoder = decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        tokenizer.train_from_iterator(texts, trainers.BpeTrainer(initial_alphabet=alphabet))
+        tokenizer.add_special_tokens(specials)
+        tokenizer.add_tokens([AddedToken("<tool_call>", special=False)])
+        return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="</s>")
+    learner = Tokenizer(models.BPE())
+    learner.pre_tokenizer = pre_tokenizers.Metaspace()
+    learner.train_from_iterator(texts, trainers.BpeTrainer(initial_alphabet=list("abcdefghijk")))
+    learned = json.loads(learner.to_str())["model"]
+    pieces = dict.fromkeys([*specials, *(f"<0x{b:02X}>" for b in range(256)), *learned["vocab"]])
+    tokenizer = transformers.LlamaTokenizer(
+        vocab={piece: id for id, piece in enumerate(pieces)},
+        merges=list(map(tuple, learned["merges"])),
+    )
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", 1)]
+    )
+    return tokenizer
+
+
+def save_llm(folder, family="llama", kind="bytes", tied=True, spare=0, **changes):
+    tokenizer = make_tokenizer(kind)
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {
+        "vocab_size": len(tokenizer) + spare,
+        "hidden_size": 48,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 12,
+        "tie_word_embeddings": tied,
+        "initializer_range": 0.1,
+    }
+    config = transformers.AutoConfig.for_model(family, **(sizes | changes))
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def save_backbone(folder, template="compact", **llm):
+    source = save_llm(folder / "source", **llm)
+    expand_backbone(str(source), TemplateText.load(template), CODEBOOK, folder / "expanded")
+    return folder / "expanded"
+
+
+def random_text(rng, most=6):
+    pieces = [*WORDS, ";", "a;b", "<5>", "<eoh>", "[Human]", "</s>", "{speech}", "नमस्ते", "你好"]
+    return " ".join(rng.choices(pieces, k=rng.randint(1, most)))
+
+
+def random_turn(rng, task, most=20):
+    def span(name):
+        if name == SPEECH:
+            return Span(name, rng.choices(range(NUM_UNITS), k=rng.randint(1, most)))
+        return Span(name, random_text(rng, max(1, most // 6)))
+
+    return Turn(task, *([span(name) for name in names] for names in SPANS[task]))
+
+
+def save_store(folder, template, conversations=None, **settings):
+    if conversations is None:
+        rng = random.Random(0)
+        conversations = [[random_turn(rng, task)] for task in SPANS for _ in range(6)]
+    rows = RowSettings(**({"length": 128} | settings))
+    write_store(folder, RowBuilder(template, rows).blocks(conversations), rows.length, template)
+    return folder

@@ -1,0 +1,41 @@
+"""The demo recipe. Its smoke run downloads Piper, wav2vec2, SmolLM2 and Whisper."""
+
+import json
+import os
+import runpy
+import subprocess
+
+import soundfile
+from dummies import ROOT
+
+from espnet_speechgpt.corpus.text import normalize
+
+DEMO = ROOT / "egs2/demo/speechgpt1"
+
+
+def test_the_test_sets_are_new_to_training():
+    demo = runpy.run_path(str(DEMO / "local/make_data.py"))
+    questions = demo["read_questions"](None)
+    lines = {name: demo["script"](name, questions) for name in demo["SEEDS"]}
+    texts = {name: {normalize(line.text) for line in said} for name, said in lines.items()}
+    speeds = {name: {line.speed for line in said} for name, said in lines.items()}
+    assert len(questions) >= 150 + 21
+    assert len(lines["test"]) >= 200
+    assert len(set(demo["SEEDS"].values())) == len(lines)
+    assert texts["test"] <= texts["train"]
+    assert not texts["test_wordings"] & (texts["train"] | texts["valid"])
+    assert not (speeds["test"] | speeds["test_wordings"]) & speeds["train"]
+
+
+def test_smoke(tmp_path):
+    command = [DEMO / "run.sh", "--smoke", "true"]
+    command += [f"--{name}dir={tmp_path / name}" for name in ("data", "dump", "exp")]
+    plain = os.environ | {"LC_ALL": "C"}
+    run = subprocess.run(command, cwd=tmp_path, env=plain, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    for expected in ("Question:", "France", "Transcript:", "Answer:", "speechgpt chat --model"):
+        assert expected in run.stdout
+    assert soundfile.info(tmp_path / "exp/answer.wav").frames > 0
+    measures = json.loads((tmp_path / "exp/results.json").read_text())["sets"]["test"]
+    assert len(measures) == 7
+    assert measures["recordings"]["wer"] < 50  # the judge works, whatever the model says

@@ -1,0 +1,51 @@
+import random
+
+import numpy as np
+import pytest
+from dummies import noise
+
+from espnet_speechgpt.inference.pieces import split_audio, split_text
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_audio_pieces_fit_and_lose_nothing(seed):
+    rng = random.Random(seed)
+    parts = [noise(rng.randint(400, 40000), n) * rng.choice([0, 0.01, 1]) for n in range(8)]
+    samples, seconds = np.concatenate(parts), rng.uniform(0.3, 6)
+    pieces = split_audio(samples, seconds)
+    assert np.array_equal(np.concatenate(pieces), samples)
+    assert all(400 <= len(piece) <= seconds * 16000 + 160 for piece in pieces)
+
+
+def test_audio_is_cut_in_the_pauses():
+    pause = np.zeros(8000, "f4")
+    pieces = split_audio(
+        np.concatenate([noise(8000), pause, noise(9000), pause, noise(30000)]), 2.5
+    )
+    assert [np.count_nonzero(piece) for piece in pieces] == [8000, 9000, 30000]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_text_pieces_fit_and_lose_nothing(seed):
+    rng = random.Random(seed)
+    text = "".join(rng.choices(["word", " ", " ", ". ", ", ", "\n", "好", "。", "x" * 30], k=60))
+    most = rng.randint(1, 50)
+    pieces = split_text(text, most)
+    assert "".join("".join(pieces).split()) == "".join(text.split())
+    assert all(0 < len(piece) <= most for piece in pieces)
+
+
+@pytest.mark.parametrize(
+    "text, pieces",
+    [
+        ("Yes. No.", ["Yes. No."]),
+        ("Yes. It is 3.5 now! Go.", ["Yes.", "It is 3.5 now!", "Go."]),
+        ("one, two, three four five six", ["one, two,", "three four five", "six"]),
+        (
+            "今天天气很好，我们去公园。你也一起来吗？",
+            ["今天天气很好，我们去公园。", "你也一起来吗？"],
+        ),
+    ],
+)
+def test_text_is_cut_where_a_reader_pauses(text, pieces):
+    assert split_text(text, 15) == pieces

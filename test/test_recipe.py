@@ -1,0 +1,154 @@
+"""Reruns: what is reused, what is made again, and that nothing is lost."""
+
+import json
+import logging
+import re
+import shutil
+import subprocess
+
+import pytest
+from dummies import ROOT, write_dialogues
+
+from espnet_speechgpt import SpeechGPT
+from espnet_speechgpt.artefacts.fingerprint import file_fingerprint
+
+LM = {"lm1", "lm2", "lm3"}
+
+
+@pytest.fixture
+def copy(recipe, tmp_path):
+    return recipe.copy(tmp_path / "copy")
+
+
+@pytest.fixture
+def retrained(copy, caplog):
+    """The models that a run with these options would train."""
+
+    def run(*options):
+        caplog.clear()
+        with caplog.at_level(logging.INFO):
+            copy.run("--dry_run", "true", *options)
+        return set(re.findall(r"would make .*/exp/(codebook|vocoder|lm\d)$", caplog.text, re.M))
+
+    return run
+
+
+def weights(recipe):
+    paths = recipe.exp.glob("*-*/**/*.safetensors")
+    return {path: (path.stat().st_mtime_ns, file_fingerprint(path)) for path in paths}
+
+
+def test_results_come_from_the_packed_model(recipe):
+    results = json.loads((recipe.exp / "results.json").read_text())
+    assert results["model"] == (recipe.exp / "model").resolve().parent.name
+    scores = {"utterances": 16, "wer": 0, "cer": 0, "cut_short": 0}
+    assert results["sets"]["test"]["transcribe"] == scores
+    assert "| transcription | 16 | 0.0 | 0.0 |" in (recipe.exp / "RESULTS.md").read_text()
+
+
+def test_each_lm_stage_starts_from_the_last(recipe):
+    for start, stage in (("backbone", "lm1"), ("lm1", "lm2"), ("lm2", "lm3")):
+        assert (
+            recipe.one(f"exp/{start}-*").name in recipe.one(f"exp/{stage}-*/log/*.log").read_text()
+        )
+
+
+def test_a_rerun_makes_nothing(copy, caplog):
+    before = weights(copy)
+    with caplog.at_level(logging.INFO):
+        copy.run("--nj", "5", "--lm2_args", "--log_interval=7 --optim_conf lr=5e-3")
+    assert "up to date" in caplog.text
+    assert not re.search(r"\bmade ", caplog.text)
+    assert weights(copy) == before
+
+
+@pytest.mark.parametrize(
+    "options, expected",
+    [
+        (["--units_args", "--num_units 9"], {"codebook", "vocoder", *LM}),
+        (["--units_args", "--layer 2"], {"codebook", "vocoder", *LM}),
+        (["--vocoder_args", "--max_steps 4"], {"vocoder"}),
+        (["--instruct_args", "--asr_probability 0.6"], {"lm2", "lm3"}),
+        (["--instruct_args", "--lm3 replay=0"], {"lm3"}),
+        (["--tokens_args", "--template paper"], LM),
+        (["--lm1_config", ""], {"lm2", "lm3"}),
+        (["--lm3_args", "--lm_conf lora.rank=2"], {"lm3"}),
+        (["--inference_args", "--voice bob"], set()),
+    ],
+)
+def test_a_setting_retrains_only_what_depends_on_it(retrained, options, expected):
+    assert retrained(*options) == expected
+
+
+def test_a_changed_transcript_is_never_met_by_stale_tokens(copy, retrained, capsys):
+    text = copy.data / "train/text"
+    text.write_bytes(b"\r\n".join(reversed(text.read_bytes().splitlines())))
+    assert retrained() == set()
+    text.write_text(text.read_text().replace("red", "blue", 1))
+    assert retrained() == {"lm2", "lm3"}
+    with pytest.raises(SystemExit):
+        copy.run("--stage", "10")
+    assert "run stage 8 first" in capsys.readouterr().err
+
+
+def test_audio_that_moved_retrains_nothing_but_other_audio_does(recipe, copy, retrained):
+    table = copy.data / "train/wav.scp"
+    table.write_text(table.read_text().replace(str(recipe.folder), str(copy.folder)))
+    copy.run("--stop_stage", "2")
+    assert retrained() == set()
+    shutil.copy(copy.data / "train/1.wav", copy.data / "train/0.wav")
+    copy.run("--stop_stage", "2")
+    assert retrained() == {"codebook", "vocoder", *LM}
+
+
+def test_a_changed_setting_loses_no_model(copy):
+    before, first = weights(copy), (copy.exp / "model").resolve()
+    copy.run("--lm3_args", "--max_steps 1", "--stop_stage", "12")
+    assert (copy.exp / "model").resolve() != first
+    assert not (copy.exp / "RESULTS.md").exists()  # it was the other model's
+    assert before.items() < weights(copy).items()
+    assert SpeechGPT(first).chat("red", reply="text").text == "green blue"
+    copy.run()
+    assert (copy.exp / "model").resolve() == first
+    assert (copy.exp / "RESULTS.md").exists()
+
+
+def test_text_data_is_mixed_into_stage_2(copy):
+    extra = write_dialogues(copy.folder / "extra.jsonl", [["Why?", "Because.", "Sure?", "Yes."]])
+    copy.run("--instruct_args", f"--lm2 text_data=[{extra}]", "--stop_stage", "7")
+    made = [path.read_text() for path in copy.dump.glob("instruct/lm2-train-*/*.jsonl")]
+    assert sorted("Because." in text and "Sure?" in text for text in made) == [False, True]
+
+
+def test_unreadable_test_audio_counts_as_deletions(copy):
+    table = copy.data / "test/wav.scp"
+    table.write_text(table.read_text().replace("/15.wav", "/gone.wav"))
+    copy.run()
+    scores = json.loads((copy.exp / "results.json").read_text())["sets"]["test"]["transcribe"]
+    assert (scores["utterances"], scores["wer"]) == (16, pytest.approx(100 * 2 / 28))
+
+
+@pytest.mark.parametrize(
+    "options, cause",
+    [
+        (["--stgae", "3"], "unrecognized arguments: --stgae"),
+        (["--units_args", "--num_unit 9"], "num_unit: no such setting"),
+        (["--lm2_config", "gone.yaml"], "gone.yaml: No such file"),
+        (["--test_sets", "gone"], "wav.scp: No such file"),
+        (["--tokens_args", "--lm2 length=8", "--stop_stage", "8"], "raise lm2.length"),
+        (["--lm3_args", "--max_steps 0"], "max_steps: Input should be greater than 0 (see "),
+    ],
+)
+def test_mistakes_are_named(copy, capsys, options, cause):
+    with pytest.raises(SystemExit) as stop:
+        copy.run(*options)
+    assert stop.value.code != 0
+    assert cause in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_setup_starts_a_recipe_that_runs_from_any_folder(recipe, tmp_path):
+    folder = tmp_path / "my recipe"
+    subprocess.run([ROOT / "egs2/TEMPLATE/speechgpt1/setup.sh", folder], check=True)
+    command = [folder / "run.sh", "--datadir", recipe.data, "--stop_stage", "2"]
+    subprocess.run(command, cwd="/", check=True)
+    assert len(list(folder.glob("dump/audio/*/wav.scp"))) == 3

@@ -1,0 +1,238 @@
+import errno
+import logging
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import VOCODER
+from dummies import random_turn, save_backbone, save_store
+from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from espnet_speechgpt.lm.espnet_model import SpeechGPTModel
+from espnet_speechgpt.lm.store import TokenStore
+from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.prompt.conversation import Task, Turn, spans
+from espnet_speechgpt.prompt.template import Template
+from espnet_speechgpt.settings import write_yaml
+from espnet_speechgpt.tasks.lm import UnitLMTask
+from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
+from espnet_speechgpt.training.batches import TrainBatches
+from espnet_speechgpt.training.datasets import TokenRows
+from espnet_speechgpt.training.steps import LMTrainer
+from espnet_speechgpt.training.trainer import Means
+
+LORA = {"lm_conf": {"lora": {"rank": 2, "dropout": 0.1}}}
+
+
+class Training:
+    def __init__(self, task, folder, config):
+        self.task, self.folder = task, folder
+        self.config = {"max_steps": 10, "batch_size": 3, "checkpoint_interval": 2} | config
+
+    def arguments(self, name, **changes):
+        write_yaml(self.folder / f"{name}.yaml", self.config | changes)
+        return [f"--config={self.folder / name}.yaml", f"--output_dir={self.folder / name}"]
+
+    def __call__(self, name, **changes):
+        self.task.main(cmd=self.arguments(name, **changes))
+        return self.weights(name)
+
+    def weights(self, name):
+        (path,) = (self.folder / name / "model").glob("*.safetensors")
+        return load_file(path)
+
+
+@pytest.fixture
+def lm(backbone, template, tmp_path):
+    store = str(save_store(tmp_path / "tokens", template))
+    config = {"backbone": str(backbone), "train_tokens": store, "valid_tokens": store}
+    noise = {"model_conf": {"unit_noise": 0.2, "ctc_weight": 0.3}, "optim_conf": {"lr": 0.01}}
+    return Training(UnitLMTask, tmp_path, config | noise)
+
+
+@pytest.fixture
+def lora(lm):
+    lm.config |= LORA
+    return lm
+
+
+@pytest.fixture
+def vocoder(recipe, tmp_path):
+    data = {
+        f"{part}_{kind}": str(recipe.one(f"dump/{kind}/{part}-*"))
+        for part in ("train", "valid")
+        for kind in ("audio", "units")
+    }
+    return Training(UnitVocoderTask, tmp_path, VOCODER | data | {"max_steps": 10})
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+@pytest.mark.parametrize("kind", ["lm", "lora", "vocoder"])
+def test_a_full_disk_keeps_the_last_checkpoint_and_resuming_is_exact(kind, request, monkeypatch):
+    train, save = request.getfixturevalue(kind), torch.save
+
+    def fill_the_disk(state, file):
+        if state["step"] == 6:
+            file.write(b"half")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save(state, file)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(torch, "save", fill_the_disk)
+        train("broken")
+    assert torch.load(train.folder / "broken/checkpoint.pt")["step"] == 4
+    assert same(train("broken"), train("unbroken"))
+
+
+def test_four_steps_and_six_more_equal_ten(lm, caplog):
+    lm.config["final_lr_ratio"] = 1
+    early = lm("parts", max_steps=4)
+    with caplog.at_level(logging.INFO):
+        assert same(lm("parts"), lm("whole"))
+    assert "resuming after step 4" in caplog.text
+    assert not same(early, lm.weights("whole"))
+
+
+def test_killed_while_saving(lm):
+    lm.config |= {"checkpoint_interval": 1, "max_steps": 30}
+    command = [sys.executable, "-m", "espnet_speechgpt.bin.lm_train", *lm.arguments("killed")]
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    saving = [lm.folder / "killed" / name for name in ("checkpoint.pt", ".partial.checkpoint.pt")]
+    with subprocess.Popen(command, env=os.environ | threads) as process:
+        while process.poll() is None and not all(path.exists() for path in saving):
+            time.sleep(0.0005)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert same(lm("killed"), lm("unbroken"))
+
+
+def test_each_epoch_uses_every_row_once():
+    batches = TrainBatches(range(10), batch_size=4, micro_batch_size=4, seed=0)
+    order = [index for step in range(1, 6) for index in batches.indices(step)]
+    assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))
+    assert order[:10] != order[10:]
+
+
+def test_short_and_long_replies_give_equal_gradients_however_they_are_batched(backbone, tmp_path):
+    model = SpeechGPTModel(UnitLM(backbone=str(backbone)))
+    turns = [[Turn(Task.CONTINUATION, [], spans(speech=[1, 5] * n))] for n in (1, 100)]
+    rows = TokenRows(TokenStore(save_store(tmp_path, model.lm.template, turns, length=203)))
+
+    def gradients(losses):
+        model.zero_grad()
+        for loss in losses:
+            loss.backward()
+        return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+
+    def by_hand():
+        samples = [[id for run in model.lm.template.turn(t) for id in run.ids] for (t,) in turns]
+        for ids in map(torch.tensor, samples):
+            yield F.cross_entropy(model.lm(ids[None])[0][0, :-1], ids[1:], reduction="sum") / 204
+
+    for groups in ([[0, 1]], [[0], [1]]):
+        losses = LMTrainer.losses(model, list(map(rows.batch, groups)), 1, None, Means())
+        torch.testing.assert_close(gradients(losses), gradients(by_hand()), atol=1e-5, rtol=0)
+
+
+def test_the_ctc_loss_equals_torchs_over_the_whole_vocabulary(backbone, tmp_path):
+    lm, rng = UnitLM(backbone=str(backbone)), random.Random(1)
+    turns = [random_turn(rng, task, 11) for task in (Task.ASR, Task.SPEECH_TO_TEXT, Task.TTS) * 3]
+    store = TokenStore(save_store(tmp_path, lm.template, [[turn] for turn in turns], max_turns=1))
+    batch = TokenRows(store).batch(list(range(len(store.rows))))
+    (with_ctc, _, count), (without, _, _) = (
+        SpeechGPTModel(lm, ctc_weight=w)(**batch) for w in (1, 0)
+    )
+    expected = 0
+    for turn in filter(lambda turn: turn.task != Task.TTS, turns):
+        logits = lm(torch.tensor([lm.template.prompt(turn.task, turn.prompt)]))[0][0]
+        heard = logits[-2 - len(turn.prompt[-1].content) : -2].log_softmax(-1)
+        target = torch.tensor(lm.template.encode(turn.reply[0]))
+        lengths, blank = ([len(heard)], [len(target)]), heard.shape[1] - 1
+        expected += F.ctc_loss(heard[:, None], target[None], *lengths, blank, "sum", True)
+    weight = lm.llm.get_input_embeddings().weight
+    assert expected > 0
+    ours, theirs = (
+        torch.autograd.grad(x, weight) for x in ((with_ctc - without) * count, expected)
+    )
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
+
+
+def test_tensorboard_has_the_validation_loss_of_each_task(lm):
+    lm("run", valid_interval=5, max_steps=30)
+    events = EventAccumulator(str(lm.folder / "run/tensorboard")).Reload()
+    for task in Task:
+        first, *_, last = events.Scalars(f"valid/loss_{task}")
+        assert (first.step, last.step) == (5, 30)
+        assert last.value < first.value
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_lora_saves_loads_and_merges(tmp_path, tied):
+    backbone = save_backbone(tmp_path, tied=tied)
+    store = str(save_store(tmp_path / "tokens", Template.load(backbone)))
+    config = {"backbone": str(backbone), "train_tokens": store, "valid_tokens": store}
+    merged = Training(UnitLMTask, tmp_path, config | LORA | {"optim_conf": {"lr": 0.01}})("run")
+    base = load_file(backbone / "model.safetensors")
+    assert {name for name in base if not torch.equal(base[name], merged[name])} == {
+        name for name in base if "self_attn" in name
+    }
+    ids = torch.arange(40)[None]
+    adapted, _ = UnitLMTask.build_model_from_file(tmp_path / "run/config.yaml")
+    plain = UnitLM(backbone=str(tmp_path / "run/model"))
+    torch.testing.assert_close(adapted.lm(ids)[0], plain(ids)[0], atol=1e-4, rtol=0)
+
+    adapter = tmp_path / "run/adapter/adapter_model.safetensors"
+    save_file(dict(list(load_file(adapter).items())[1:]), adapter)
+    with pytest.raises(ValueError, match="1 weights are missing"):
+        UnitLMTask.build_model_from_file(tmp_path / "run/config.yaml")
+
+
+@pytest.mark.parametrize(
+    "change, cause",
+    [
+        ({"max_epoch": 3}, "max_epoch has no effect"),
+        ({"max_steps": "many"}, "max_steps: .*integer"),
+        ({"lm_conf": {"lroa": {}}}, "lm_conf: .*lroa"),
+        ({"lm_conf": {"lora": {"targets": ["lm_head"]}}}, "can't adapt"),
+        ({"optim_conf": {"lr": 1e30}, "precision": "float32"}, "not finite"),
+    ],
+)
+def test_bad_settings_are_named(lm, change, cause):
+    with pytest.raises(ValueError, match=cause):
+        lm("run", **change)
+
+
+def test_another_training_cannot_take_over_a_folder(lm):
+    first = lm("run", max_steps=2)
+    with pytest.raises(ValueError, match="another optim_conf"):
+        lm("run", optim_conf={"lr": 0.5})
+    assert same(first, lm("run", max_steps=2, log_interval=1, optim_conf={"lr": "1e-2"}))
+
+
+def test_tokens_of_another_codebook_are_refused(lm, recipe):
+    with pytest.raises(ValueError, match="another vocabulary or codebook"):
+        lm("run", backbone=str(recipe.one("exp/backbone-*/model")))
+
+
+def test_the_discriminators_join_after_the_warm_up(vocoder):
+    def state(name, steps):
+        vocoder(name, max_steps=steps, mel_only_steps=2, final_lr_ratio=1)
+        return torch.load(vocoder.folder / name / "checkpoint.pt")["model"]
+
+    first, warm, joined = state("a", 1), state("b", 2), state("c", 3)
+    for part in ("generator.head", "generator.duration", "discriminator.msd", "discriminator.mpd"):
+        name = next(name for name in first if part in name and name.endswith("bias"))
+        assert torch.equal(first[name], warm[name]) == ("discriminator" in part)
+        assert not torch.equal(warm[name], joined[name])
+    model, _ = UnitVocoderTask.build_model_from_file(vocoder.folder / "c/config.yaml")
+    assert same(model.tts.generator.state_dict(), vocoder.weights("c"))

@@ -1,0 +1,52 @@
+import pytest
+import torch
+from conftest import VOCODER
+from dummies import tone
+
+from espnet_speechgpt.vocoder.generator import UnitGenerator
+from espnet_speechgpt.vocoder.unit_hifigan import UnitHiFiGAN
+
+
+@pytest.fixture(params=["hifigan", "istft"])
+def vocoder(request):
+    torch.manual_seed(0)
+    generator = VOCODER["tts_conf"]["generator_conf"] | {"head": request.param}
+    return UnitHiFiGAN(5, spks=2, **VOCODER["tts_conf"] | {"generator_conf": generator})
+
+
+def test_the_default_generator_is_the_papers():
+    head = UnitGenerator(1000, 1).head
+    assert [(up.stride[0], up.kernel_size[0], up.in_channels) for up in head.ups] == [
+        (5, 11, 512), (4, 8, 256), (4, 8, 128), (2, 4, 64), (2, 4, 32),
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 50])
+def test_any_number_of_units(vocoder, count):
+    spoken = vocoder.eval().inference(torch.arange(count) % 5)
+    assert len(spoken["wav"]) == 320 * spoken["duration"].sum()
+    assert len(spoken["duration"]) == count
+    assert (spoken["duration"] >= 1).all()
+
+
+def test_the_voice_changes_the_audio(vocoder):
+    units, durations = torch.tensor([1, 2]), torch.tensor([2, 2])
+    first, second = (vocoder.inference(units, torch.tensor(v), durations)["wav"] for v in (0, 1))
+    assert not torch.allclose(first, second)
+
+
+def test_it_learns_the_sound_and_durations_of_a_tenth_of_a_second(vocoder):
+    units, durations = torch.tensor([[1, 2]]), torch.tensor([[3, 1]])
+    batch = units, torch.tensor([2]), durations, torch.from_numpy(tone(500, 0.1))[None]
+    assert vocoder(*batch)["loss"].isfinite()
+    assert vocoder(*batch, forward_generator=False)["loss"].isfinite()
+    vocoder.adversarial = False
+    optimizer, mel = torch.optim.Adam(vocoder.generator.parameters(), 1e-3), []
+    for _ in range(60):
+        result = vocoder(*batch)
+        optimizer.zero_grad()
+        result["loss"].backward()
+        optimizer.step()
+        mel.append(result["stats"]["loss_mel"])
+    assert mel[-1] < 0.9 * mel[0]
+    assert vocoder.eval().inference(units[0])["duration"].tolist() == [3, 1]

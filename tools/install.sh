@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# Build tools/venv from the versions pinned in tools/constraints.txt. Does nothing if it is current.
+#
+#   tools/install.sh [--cpu]    --cpu takes a torch without CUDA, several GB smaller
+#
+# PYTHON=/path/to/python chooses the interpreter; otherwise one is found or fetched.
+set -euo pipefail
+
+tools=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd -P)
+venv=$tools/venv
+uv_version=0.14.0
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+suitable() {
+    "$1" -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 12), (3, 13)])' 2>/dev/null
+}
+
+find_uv() {
+    command -v uv && return
+    if [ ! -x "$tools/bootstrap/uv/bin/uv" ]; then
+        { python3 -m venv "$tools/bootstrap/uv" &&
+            "$tools/bootstrap/uv/bin/python" -m pip install --quiet "uv==$uv_version"; } >&2 ||
+            fail "can't get uv: install it, or Python's venv module (python3-venv on Debian)"
+    fi
+    echo "$tools/bootstrap/uv/bin/uv"
+}
+
+find_python() {
+    local candidate conda fetched=$tools/bootstrap/python
+    if [ -n "${PYTHON:-}" ]; then
+        suitable "$PYTHON" || fail "PYTHON=$PYTHON is not Python 3.12 or 3.13, which ESPnet needs"
+        echo "$PYTHON"
+        return
+    fi
+    for candidate in python3.12 python3.13 python3 "$fetched/bin/python" \
+        "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.1[23]*/bin/python; do
+        suitable "$candidate" && command -v "$candidate" && return
+    done
+    echo "Fetching Python 3.12" >&2
+    for conda in micromamba mamba conda; do
+        if command -v "$conda" >/dev/null &&
+            "$conda" create -qy -p "$fetched" --override-channels -c conda-forge python=3.12 >&2; then
+            echo "$fetched/bin/python"
+            return
+        fi
+    done
+    { "$uv" python install --no-bin 3.12 >&2 && "$uv" python find --no-project 3.12; } ||
+        fail "ESPnet needs Python 3.12 or 3.13: install one, and name it with PYTHON=..."
+}
+
+torch=$(cat "$venv/torch-build" 2>/dev/null || echo default)
+case "$*" in
+    "") ;;
+    --cpu) torch=cpu ;;
+    *) fail "usage: tools/install.sh [--cpu]" ;;
+esac
+
+# The path is part of it because a virtual environment breaks when its folder moves.
+wanted="$tools $torch $(cat "$tools/constraints.txt" "$tools/../pyproject.toml" | cksum)"
+[ "$(cat "$venv/built-from" 2>/dev/null)" = "$wanted" ] && exit 0
+
+echo "Setting up $venv" >&2
+uv=$(find_uv)
+if [ "$(cat "$venv/built-in" 2>/dev/null)" != "$tools" ] || ! suitable "$venv/bin/python"; then
+    python=$(find_python)
+    rm -rf "$venv"
+    "$uv" venv --quiet --python "$python" "$venv"
+    echo "$tools" >"$venv/built-in"
+fi
+options=(--quiet --python tools/venv/bin/python --constraint tools/constraints.txt)
+[ "$torch" = cpu ] && options+=(--torch-backend cpu --reinstall-package torch)
+(cd "$tools/.." && "$uv" pip install "${options[@]}" --editable ".[piper,dev]")
+echo "$torch" >"$venv/torch-build"
+echo "$wanted" >"$venv/built-from"
