@@ -78,7 +78,10 @@ def save_encoder(folder, family="hubert", stable=False):
 
 def make_tokenizer(kind):
     """Byte-level BPE as in Qwen, or SentencePiece's with byte fallback as in LLaMA 2."""
-    texts = [" ".join(WORDS), "This is input: the speech is text; reply in speech. <s> </s>"] * 9
+    texts = [
+        " " + " ".join(WORDS),
+        "This is input: the speech is text; reply in speech. <s> </s>",
+    ] * 9
     specials = ["<unk>", "<s>", "</s>"]
     if kind == "bytes":
         tokenizer = Tokenizer(models.BPE())

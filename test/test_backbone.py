@@ -11,7 +11,7 @@ from espnet_speechgpt.lm.espnet_model import SpeechGPTModel, restarting_position
 from espnet_speechgpt.lm.store import pack, to_tokens
 from espnet_speechgpt.lm.unit_lm import UnitLM
 from espnet_speechgpt.prompt.conversation import Request, Task, Turn, spans
-from espnet_speechgpt.prompt.template import Template, TemplateText
+from espnet_speechgpt.prompt.template import Role, Template, TemplateText
 from espnet_speechgpt.zoo.manifest import Sampling
 
 FAMILIES = {
@@ -62,6 +62,7 @@ def test_every_new_row_trains(lm):
     ]
     tokens = to_tokens(conversation)
     ids, roles = (torch.from_numpy(tokens[field].astype("i8"))[None] for field in ("id", "role"))
+    roles[:, 1:] |= Role.SCORED  # or a sliding window hides the prompt's first markers
     SpeechGPTModel(lm)(ids, roles=roles)[0].backward()
     for table in (lm.llm.get_input_embeddings(), lm.llm.get_output_embeddings()):
         assert table.weight.grad[lm.template.vocabulary.unit_ids.start :].abs().sum(1).all()
@@ -78,9 +79,10 @@ def test_text_stays_text(folder, lm):
         assert vocabulary.decode(ids) == text
 
 
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @torch.no_grad()
-def test_packed_samples_do_not_see_each_other(lm):
-    rng = random.Random(0)
+def test_packed_samples_do_not_see_each_other(folder, attention):
+    lm, rng = UnitLM(backbone=str(folder), attention=attention).eval(), random.Random(0)
     turns = [random_turn(rng, Task.CONTINUATION, 40) for _ in range(4)]
     ids, roles = rows_of(lm.template, turns, 200)
     positions = restarting_positions(roles)

@@ -21,7 +21,10 @@ def test_tables_are_read_by_key_however_they_were_saved(tmp_path, seed):
     rng = random.Random(seed)
     table = {f"{rng.randrange(20)}_{n}": rng.choice(TEXTS) for n in range(12)}
     ending = rng.choice(["\n", "\r\n", "\r", "\n\n", " \n"])
-    lines = [key + rng.choice([" ", "\t", "  "]) + value for key, value in table.items()]
+    lines = [
+        key + rng.choice([" ", "\t", "  ", "\xa0", "\u3000"]) + value
+        for key, value in table.items()
+    ]
     (tmp_path / "text").write_bytes((rng.choice(["", "\ufeff"]) + ending.join(lines)).encode())
     assert read_table(tmp_path / "text") == table
 

@@ -37,6 +37,11 @@ def test_espnets_own_lm_task_trains_our_lm(backbone, template, tmp_path):
         lm.score(ids, None, ids)[0] for lm in (UnitLM(backbone=str(backbone)), trained.lm)
     )
     assert after[8] > before[8]
+    nll, lengths = trained.nll(torch.tensor([[5, 6, 7, 8, -1]]), torch.tensor([4]))
+    assert (nll[0, 2:].tolist(), lengths.tolist()) == (
+        [pytest.approx(-after[8].item(), 1e-4), 0],
+        [3],
+    )
 
 
 def test_espnets_own_tts_task_builds_our_vocoder():

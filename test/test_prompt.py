@@ -74,6 +74,11 @@ def test_any_choices_give_a_whole_reply_within_the_limits(text, eagerness):
         assert eagerness or grammar.finish_reason == "length"
 
 
+def test_text_that_looks_the_same_gets_the_same_ids(template):
+    encode = template.vocabulary.encode_words
+    assert encode(" red\xa0cafe\u0301\n") == encode("red café")
+
+
 def test_no_room_for_a_reply_is_an_error(template):
     with pytest.raises(ValueError, match="no room"):
         ReplyGrammar(template, Task.SPEECH_TO_SPEECH, replace(ROOMY, reply=5))

@@ -42,11 +42,12 @@ def test_it_learns_the_sound_and_durations_of_a_tenth_of_a_second(vocoder):
     assert vocoder(*batch, forward_generator=False)["loss"].isfinite()
     vocoder.adversarial = False
     optimizer, mel = torch.optim.Adam(vocoder.generator.parameters(), 1e-3), []
-    for _ in range(60):
+    for _ in range(120):
         result = vocoder(*batch)
         optimizer.zero_grad()
         result["loss"].backward()
         optimizer.step()
         mel.append(result["stats"]["loss_mel"])
+        optimizer.param_groups[0]["lr"] *= 0.98
     assert mel[-1] < 0.9 * mel[0]
     assert vocoder.eval().inference(units[0])["duration"].tolist() == [3, 1]

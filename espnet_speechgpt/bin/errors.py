@@ -1,6 +1,7 @@
 """What every entry point does with a user's mistake: one line, and a non-zero exit."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -26,6 +27,8 @@ def user_facing() -> Iterator[None]:
     """Log to stderr, keep libraries quiet, and turn mistakes into messages."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts keep their letters in any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(indent)s%(message)s", defaults={"indent": "  "}))
     logging.basicConfig(handlers=[handler])

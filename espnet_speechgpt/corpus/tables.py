@@ -1,17 +1,14 @@
 """Kaldi's tables: one `key value` a line."""
 
-import re
 from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from espnet_speechgpt.corpus.text import read_lines
 
-_GAP = re.compile("[ \t]+")
-
 
 def _split(line: str) -> tuple[str, str]:
-    key, *value = _GAP.split(line, maxsplit=1)
+    key, *value = line.split(maxsplit=1)
     return key, "".join(value)
 
 

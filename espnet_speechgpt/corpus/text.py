@@ -14,7 +14,8 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     with path.open(encoding="utf-8", errors="surrogateescape") as file:
         for number, line in enumerate(file, 1):
             if _UNDECODED.search(line):
-                raise ValueError(f"{path}:{number}: not UTF-8; save the file as UTF-8")
+                cause = "it has NUL bytes" if "\0" in line else "it is in another encoding"
+                raise ValueError(f"{path}:{number}: not UTF-8 text ({cause}); save it as UTF-8")
             # Joined files carry a byte-order mark on later lines too.
             if text := line.lstrip("\ufeff").strip():
                 yield number, text

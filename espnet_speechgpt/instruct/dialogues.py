@@ -32,7 +32,7 @@ def _exchanges(record: Any) -> list[Exchange]:
     texts = []
     for index, message in enumerate(messages):
         role = ("user", "assistant")[index % 2]
-        if not isinstance(message, dict) or message.get("role") != role:
+        if not isinstance(message, dict) or str(message.get("role")).strip().lower() != role:
             raise ValueError(
                 f'message {index + 1} must have the role "{role}": the user and the assistant '
                 "take turns, and the template holds the system prompt"

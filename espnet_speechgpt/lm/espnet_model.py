@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from espnet2.train.abs_espnet_model import AbsESPnetModel
+from espnet2.lm.espnet_model import ESPnetLanguageModel
 
 from espnet_speechgpt.lm.store import TASKS
 from espnet_speechgpt.lm.unit_lm import UnitLM
@@ -19,7 +19,7 @@ def restarting_positions(roles: torch.Tensor) -> torch.Tensor:
     return index - torch.where(has(roles, Role.START), index, 0).cummax(1).values
 
 
-class SpeechGPTModel(AbsESPnetModel):
+class SpeechGPTModel(ESPnetLanguageModel):
     """Cross-entropy on the scored tokens, with two aids for small corpora.
 
     `unit_noise` is the share of heard units replaced at random. `ctc_weight` adds a CTC loss
@@ -33,8 +33,8 @@ class SpeechGPTModel(AbsESPnetModel):
         unit_noise: float = 0.0,
         ctc_weight: float = 0.0,
     ) -> None:
-        super().__init__()
-        self.lm, self.unit_noise, self.ctc_weight = lm, unit_noise, ctc_weight
+        super().__init__(lm, lm.template.vocabulary.size)
+        self.unit_noise, self.ctc_weight = unit_noise, ctc_weight
 
     def forward(
         self,
@@ -69,8 +69,16 @@ class SpeechGPTModel(AbsESPnetModel):
             loss = loss + self.ctc_weight * self._ctc(states, text, roles) / count
         return loss, stats, count
 
-    def collect_feats(self, **batch: torch.Tensor) -> dict[str, torch.Tensor]:
-        return {}
+    def nll(
+        self, text: torch.Tensor, text_lengths: torch.Tensor, max_length: int | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each token's loss, for ESPnet's perplexity tools. Theirs adds a start and an end token
+        that an LLM doesn't have; here the first token is only context."""
+        width = max_length or text.shape[1]
+        inside = torch.arange(width, device=text.device) < text_lengths[:, None]
+        ids = F.pad(text, (0, width - text.shape[1])) * inside
+        losses = F.cross_entropy(self.lm(ids[:, :-1])[0].mT, ids[:, 1:], reduction="none")
+        return losses * inside[:, 1:], text_lengths - 1
 
     def _noisy(self, text: torch.Tensor, roles: torch.Tensor) -> torch.Tensor:
         if not (self.unit_noise and self.training):

@@ -75,4 +75,6 @@ class RowBuilder:
         if turn.task in (Task.ASR, Task.TTS):
             sizes = {span.name: len(span.content) for span in turn.prompt + turn.reply}
             self.longest_speech = max(self.longest_speech, sizes["speech"])
-            self.longest_text = max(self.longest_text, sizes.get("text", 0))
+            self.longest_text = max(
+                self.longest_text, sizes.get("text") or sizes.get("transcript", 0)
+            )

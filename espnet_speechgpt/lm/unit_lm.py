@@ -22,11 +22,19 @@ class UnitLM(AbsLM):
         vocab_size: int | None = None,
         backbone: str = "",
         lora: dict[str, Any] | None = None,
+        attention: str = "sdpa",
         dtype: str = "float32",
     ) -> None:
         super().__init__()
+        if attention not in ("sdpa", "eager"):  # transformers would fetch any other as a kernel
+            raise ValueError(f"attention must be sdpa or eager, not {attention!r}")
         self.template = Template.load(Path(backbone))
-        self.llm = load_pretrained(AutoModelForCausalLM, backbone, dtype=getattr(torch, dtype))
+        self.llm = load_pretrained(
+            AutoModelForCausalLM,
+            backbone,
+            dtype=getattr(torch, dtype),
+            attn_implementation=attention,
+        )
         check_backbone(self.llm.config, backbone)
         size = self.llm.config.vocab_size
         if size != self.template.vocabulary.size or vocab_size not in (None, size):

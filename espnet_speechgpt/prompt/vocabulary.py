@@ -1,6 +1,7 @@
 """Token ids: the backbone's own, then one for each unit, then the template's markers."""
 
 import json
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -46,7 +47,7 @@ class Vocabulary:
         )
         self.text_ids = sorted(set(model["vocab"].values()) - set(self._special))
         # SentencePiece starts a word by itself; byte-level tokenizers need the space.
-        self._word_start = "" if self.encode("a") == self.encode(" a")[-1:] else " "
+        self._word_start = "" if self.decode(self.encode("a") * 2) == "a a" else " "
 
     @property
     def fingerprint(self) -> str:
@@ -66,6 +67,8 @@ class Vocabulary:
 
     def encode_words(self, text: str) -> list[int]:
         """Encode text as the backbone saw it in pre-training: after a space."""
+        # Text that looks the same should read the same, whichever program it was typed in.
+        text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
         return self.encode(self._word_start + text.strip())
 
     def decode(self, ids: list[int]) -> str:

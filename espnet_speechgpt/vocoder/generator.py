@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from espnet_speechgpt.corpus.audio import FRAME_SHIFT
 from espnet_speechgpt.settings import construct
 from espnet_speechgpt.vocoder.heads import HEADS
 
@@ -29,6 +30,8 @@ class DurationPredictor(nn.Module):
 
 
 class UnitGenerator(nn.Module):
+    upsample_factor = FRAME_SHIFT  # ESPnet's own GAN-TTS task checks it
+
     def __init__(
         self,
         num_units: int,

@@ -25,7 +25,8 @@ def assemble(folder: Path, manifest: Manifest, codebook: Path, lm: Path, vocoder
     shutil.copytree(lm / "model", folder / "lm")
     shutil.copytree(vocoder / "model", folder / "vocoder")
     config = _training_config(lm, "lm", "lm_conf")
-    config["lm_conf"].pop("lora", None)  # it is merged
+    for training_only in ("lora", "attention"):  # the adapter is merged
+        config["lm_conf"].pop(training_only, None)
     write_yaml(folder / "lm/config.yaml", config)
     config = _training_config(vocoder, "tts", "tts_conf", "codebook", "num_units", "voices")
     write_yaml(folder / "vocoder/config.yaml", config)

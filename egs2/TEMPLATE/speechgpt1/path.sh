@@ -4,3 +4,6 @@ MAIN_ROOT=../../..
 . "$MAIN_ROOT/tools/activate.sh"
 
 export PYTHONUTF8=1 # file names and logs keep every letter, whatever the locale
+# glibc otherwise gives freed tensors back to the kernel, and faults them in again at every step.
+export MALLOC_TRIM_THRESHOLD_=${MALLOC_TRIM_THRESHOLD_:-1073741824}
+export MALLOC_MMAP_THRESHOLD_=${MALLOC_MMAP_THRESHOLD_:-33554432}

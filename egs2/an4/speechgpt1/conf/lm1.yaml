@@ -1,4 +1,5 @@
 lm: unit_llm
+lm_conf: {attention: eager}
 model: speechgpt
 max_steps: 100
 batch_size: 4

@@ -14,11 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from espnet_speechgpt.artefacts.artefact import Artefact
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
 from espnet_speechgpt.artefacts.whole import point
 from espnet_speechgpt.bin.errors import user_facing
-from espnet_speechgpt.corpus.audio import write_audio
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE, write_audio
 from espnet_speechgpt.corpus.piper import PiperSpeaker
 from espnet_speechgpt.corpus.tables import write_table
 from espnet_speechgpt.settings import read_yaml
@@ -29,6 +31,11 @@ SEEDS = {"train": 1, "valid": 2, "test": 3, "test_wordings": 4}
 TRAIN_SPEEDS = (0.9, 1.0, 1.1, 1.2)
 VALID_SPEEDS = (0.97, 1.07, 1.13)
 TEST_SPEEDS = (0.93, 1.04, 1.16)
+# The vocoder learns rare words, such as Ottawa, only from the answers.
+ANSWER_TAKES = {"john": 1, "ljspeech": 3}
+# Piper starts and stops abruptly, which people don't, and a listener misses the first word.
+MARGINS = (0.0, 0.0, 0.0, 0.2)
+ANSWER_MARGIN = 0.1
 log = logging.getLogger("espnet_speechgpt.demo")
 
 
@@ -43,6 +50,7 @@ class Line(NamedTuple):
     voice: str
     text: str
     speed: float
+    margin: float = 0.0  # seconds of near silence at each end
 
 
 def read_questions(facts_per_topic: int | None) -> list[Question]:
@@ -82,11 +90,10 @@ def script(name: str, questions: list[Question]) -> list[Line]:
         return in_turn(known + unknown + [q.answer for q in questions[::9]], VALID_SPEEDS)
     lines = []
     for q in questions:
-        for voice in VOICES:
-            lines += [
-                Line(voice, w, rng.choice(TRAIN_SPEEDS)) for w in q.wordings["train"] * q.takes
-            ]
-            lines.append(Line(voice, q.answer, 1.0))
+        for voice, answer_takes in ANSWER_TAKES.items():
+            for wording in q.wordings["train"] * q.takes:
+                lines.append(Line(voice, wording, rng.choice(TRAIN_SPEEDS), rng.choice(MARGINS)))
+            lines += [Line(voice, q.answer, min(TRAIN_SPEEDS), ANSWER_MARGIN)] * answer_takes
     return lines
 
 
@@ -98,10 +105,12 @@ def speak(name: str, lines: list[Line], datadir: Path) -> None:
         log.info("%s: speaking %d lines", name, len(lines))
         by_id = dict(sorted((f"{line.voice}-{name}-{n:04}", line) for n, line in enumerate(lines)))
         speakers = {voice: PiperSpeaker(model, SEEDS[name]) for voice, model in VOICES.items()}
+        noise = np.random.default_rng(SEEDS[name])
         with spoken.building() as folder:
             for id, line in by_id.items():
                 samples = speakers[line.voice].speak(line.text, line.speed)
-                write_audio(folder / f"wav/{id}.wav", samples)
+                before, after = noise.normal(0, 3e-4, (2, int(line.margin * SAMPLE_RATE)))
+                write_audio(folder / f"wav/{id}.wav", np.concatenate([before, samples, after]))
             write_table(folder / "wav.scp", ((id, spoken.path / f"wav/{id}.wav") for id in by_id))
             write_table(folder / "utt2spk", ((id, line.voice) for id, line in by_id.items()))
             write_table(folder / "text", ((id, line.text) for id, line in by_id.items()))
