@@ -21,6 +21,14 @@ def test_the_default_generator_is_the_papers():
     ]  # fmt: skip
 
 
+def test_its_convolutions_equal_torchs_plain_ones():
+    head = UnitGenerator(5, 1, head_conf={"channels": 32}).head
+    dilated = head.resblocks[1].convs1[2]
+    for layer, plain in ((head.ups[0], torch.nn.ConvTranspose1d), (dilated, torch.nn.Conv1d)):
+        x = torch.randn(2, 9, layer.in_channels).mT
+        torch.testing.assert_close(layer(x), plain.forward(layer, x))
+
+
 @pytest.mark.parametrize("count", [0, 1, 2, 50])
 def test_any_number_of_units(vocoder, count):
     spoken = vocoder.eval().inference(torch.arange(count) % 5)

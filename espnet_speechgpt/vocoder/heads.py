@@ -13,9 +13,27 @@ from espnet_speechgpt.corpus.audio import FRAME_SHIFT
 SLOPE = 0.1
 
 
+class _Conv(nn.Conv1d):
+    """Runs as a 2-D convolution, which keeps channels last in memory. Narrow layers gain most."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        padding, dilation = (0, int(self.padding[0])), (1, self.dilation[0])
+        weight = self.weight[:, :, None]
+        return F.conv2d(x[:, :, None], weight, self.bias, 1, padding, dilation)[:, :, 0]
+
+
+class _Upsample(nn.ConvTranspose1d):
+    """The same, transposed."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+        stride, padding = (1, self.stride[0]), (0, int(self.padding[0]))
+        weight = self.weight[:, :, None]
+        return F.conv_transpose2d(x[:, :, None], weight, self.bias, stride, padding)[:, :, 0]
+
+
 def _same_length_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Module:
     padding = dilation * (kernel - 1) // 2
-    return weight_norm(nn.Conv1d(inputs, outputs, kernel, dilation=dilation, padding=padding))
+    return weight_norm(_Conv(inputs, outputs, kernel, dilation=dilation, padding=padding))
 
 
 class _ResidualBlock(nn.Module):
@@ -56,7 +74,7 @@ class HiFiGANHead(nn.Module):
         for rate, kernel in zip(rates, kernels, strict=True):
             if kernel < rate or (kernel - rate) % 2:
                 raise ValueError(f"kernel {kernel} must exceed its rate {rate} by an even number")
-            up = nn.ConvTranspose1d(channels, channels // 2, kernel, rate, (kernel - rate) // 2)
+            up = _Upsample(channels, channels // 2, kernel, rate, (kernel - rate) // 2)
             channels //= 2
             self.ups.append(weight_norm(up))
             self.resblocks.extend(_ResidualBlock(channels, k, dilations) for k in residual_kernels)

@@ -1,12 +1,12 @@
 lm: unit_llm
 lm_conf: {attention: eager}
 model: speechgpt
-model_conf: {unit_noise: 0.1, ctc_weight: 0.5}
-max_steps: 1700
+model_conf: {unit_noise: 0.2, ctc_weight: 1.0}  # 40 minutes of speech is soon learned by heart
+max_steps: 2400
 batch_size: 4
 warmup_steps: 50
 final_lr_ratio: 0.02
 optim: adamw
-optim_conf: {lr: 1.0e-3, betas: [0.9, 0.98]}
+optim_conf: {lr: 1.0e-3, betas: [0.9, 0.98], weight_decay: 0.1}
 log_interval: 200
-valid_interval: 1000
+valid_interval: 400
