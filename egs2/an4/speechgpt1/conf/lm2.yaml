@@ -1,8 +1,8 @@
 lm: unit_llm
 lm_conf: {attention: eager}
 model: speechgpt
-model_conf: {unit_noise: 0.2, ctc_weight: 1.0}  # 40 minutes of speech is soon learned by heart
-max_steps: 2400
+model_conf: {unit_noise: 0.2, ctc_weight: 1.5}  # 40 minutes of speech is soon learned by heart
+max_steps: 2000
 batch_size: 4
 warmup_steps: 50
 final_lr_ratio: 0.02

@@ -12,8 +12,8 @@ tts_conf:
     period_discriminator_params: {channels: 8, max_downsample_channels: 64}
   mel_conf: {n_fft: 512, hop_length: 128}
   segment_frames: 16
-max_steps: 5200
-mel_only_steps: 5000
+max_steps: 3600
+mel_only_steps: 3500
 batch_size: 16
 warmup_steps: 100
 valid_interval: 1000
