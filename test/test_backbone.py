@@ -33,11 +33,6 @@ def lm(folder):
     return UnitLM(backbone=str(folder)).eval()
 
 
-def rows_of(template, turns, length=700):
-    rows = pack([to_tokens([template.preamble(t.task), *template.turn(t)]) for t in turns], length)
-    return (torch.from_numpy(rows[field].astype("i8")) for field in ("id", "role"))
-
-
 def test_old_rows_stay_and_each_unit_gets_its_own(folder, lm):
     old = AutoModelForCausalLM.from_pretrained(folder.parent / "source")
     vocabulary, size = lm.template.vocabulary, old.config.vocab_size
@@ -84,7 +79,10 @@ def test_text_stays_text(folder, lm):
 def test_packed_samples_do_not_see_each_other(folder, attention):
     lm, rng = UnitLM(backbone=str(folder), attention=attention).eval(), random.Random(0)
     turns = [random_turn(rng, Task.CONTINUATION, 40) for _ in range(4)]
-    ids, roles = rows_of(lm.template, turns, 200)
+    rows = pack(
+        [to_tokens([lm.template.preamble(t.task), *lm.template.turn(t)]) for t in turns], 200
+    )
+    ids, roles = (torch.from_numpy(rows[field].astype("i8")) for field in ("id", "role"))
     positions = restarting_positions(roles)
     packed = lm.logits(lm.hidden_states(ids, positions))[0]
     starts = (positions[0] == 0).nonzero()[:, 0].tolist()

@@ -11,6 +11,7 @@ from espnet_speechgpt import SpeechGPT, register
 from espnet_speechgpt.lm.unit_lm import UnitLM
 from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.tasks.lm import UnitLMTask
+from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
 from espnet_speechgpt.vocoder.unit_hifigan import UnitHiFiGAN
 
 
@@ -64,8 +65,11 @@ def test_yaml_selects_a_class_that_a_user_registered(recipe, backbone, tmp_path,
     assert type(SpeechGPT(folder).engine.folder.load_lm("float32")) is MyLM
 
 
-def test_print_config(capsys, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["lm_train"])
-    with pytest.raises(SystemExit):
-        UnitLMTask.main(cmd=["--print_config"])
-    assert "max_steps" in UnitLMTask.get_default_config()
+@pytest.mark.parametrize("task", [UnitLMTask, UnitVocoderTask])
+def test_the_config_that_a_task_prints_is_one_that_it_takes(task, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["train"])
+    with (tmp_path / "default.yaml").open("w") as file:
+        task.print_config(file)
+    paths = [f"--{name}={tmp_path}/gone" for name in ("output_dir", *task.path_options)]
+    with pytest.raises(FileNotFoundError, match="gone"):  # so it got past every setting
+        task.main(cmd=[f"--config={tmp_path}/default.yaml", *paths])

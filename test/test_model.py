@@ -54,9 +54,10 @@ def test_a_typed_instruction_about_audio(model):
 
 
 def test_long_recordings_go_in_pieces(model):
-    recording = np.concatenate([part for _ in range(20) for part in (say("red blue"), PAUSE * 0)])
+    recording = np.concatenate([part for text in PHRASES for part in (say(text), PAUSE)])
     reply = model.transcribe((recording, 16000))
-    assert len(reply.text.split()) >= 20  # no single piece has more than two words
+    assert reply.finish_reason == "stop"
+    assert len(reply.text.split()) >= len(PHRASES)  # no one piece gives more than two words
     assert model.chat(audio=(recording[:30000], 16000), reply="text").transcript
 
 
@@ -68,6 +69,7 @@ def test_long_texts_go_in_pieces(model):
 
 def test_silence(model):
     assert model.transcribe((PAUSE, 16000)).text == ""
+    assert model.chat("Type it.", (PAUSE, 16000)).audio.tolist() == [0] * 1600
     reply = model.chat(audio=(PAUSE[:4000], 16000))
     assert isinstance(reply.text, str)
     assert len(reply.audio) > 0

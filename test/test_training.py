@@ -197,6 +197,15 @@ def test_lora_saves_loads_and_merges(tmp_path, tied):
         UnitLMTask.build_model_from_file(tmp_path / "run/config.yaml")
 
 
+def test_an_adapter_from_another_process_gives_the_packed_models_logits(recipe):
+    adapted, _ = UnitLMTask.build_model_from_file(recipe.one("exp/lm3-*/config.yaml"))
+    folders = recipe.exp / "model/lm", recipe.one("exp/lm2-*/model")
+    ids = torch.arange(40)[None]
+    packed, before = (UnitLM(backbone=str(folder))(ids)[0] for folder in folders)
+    torch.testing.assert_close(adapted.lm(ids)[0], packed, atol=1e-3, rtol=0)
+    assert not torch.allclose(packed, before, atol=1e-2)
+
+
 @pytest.mark.parametrize(
     "change, cause",
     [

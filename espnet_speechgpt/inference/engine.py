@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.text import normalize
 from espnet_speechgpt.devices import autocast
 from espnet_speechgpt.inference.pieces import is_silent, split_audio, split_text
@@ -155,13 +156,14 @@ class Engine:
 
     @torch.inference_mode()
     def vocode(self, pieces: Iterable[list[int]], voice: int) -> np.ndarray:
-        audio = [np.zeros(0, np.float32)]
+        audio = []
         for units in pieces:
             ids = torch.tensor(units, dtype=torch.long, device=self._device)
             with autocast(self._device, self._dtype):
                 spoken = self.vocoder.inference(ids, sids=ids.new_tensor([voice]))
             audio.append(spoken["wav"].cpu().numpy())
-        return np.concatenate(audio)
+        # Having nothing to say, as about a silent recording, still gives a file that plays.
+        return np.concatenate(audio or [np.zeros(SAMPLE_RATE // 10, np.float32)])
 
     def _pieces(self, clip: np.ndarray) -> list[np.ndarray]:
         return split_audio(clip, PIECE_SLACK * self.manifest.piece_seconds)

@@ -52,10 +52,11 @@ class Builder:
         for pair in self._passes(lambda: pairs, passes):
             text = normalize(pair.text) if self._settings.normalize_text else pair.text
             if self._rng.random() < self._settings.asr_probability or not self._may_reply(pair):
-                prompt = spans(instruction=self._rng.choice(self._wordings.asr), speech=pair.units)
+                instruction = self._typed(self._rng.choice(self._wordings.asr))
+                prompt = spans(instruction=instruction, speech=pair.units)
                 yield [Turn(Task.ASR, prompt, spans(transcript=text))]
             else:
-                instruction = self._rng.choice(self._wordings.tts)
+                instruction = self._typed(self._rng.choice(self._wordings.tts))
                 prompt = spans(instruction=instruction, text=self._typed(text))
                 yield [Turn(Task.TTS, prompt, spans(speech=pair.units))]
 

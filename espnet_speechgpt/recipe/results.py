@@ -60,12 +60,12 @@ def _manifest(plan: Plan) -> Manifest:
 
 
 def point_at_model(plan: Plan) -> None:
-    expdir = plan.options.expdir
-    if (expdir / "model").resolve() != (plan.pack.path / "model").resolve():
+    expdir, packed = plan.options.expdir, plan.pack.require()
+    if (expdir / "model").resolve() != (packed / "model").resolve():
         for name in ("RESULTS.md", "results.json"):  # another model's; its scores are kept
             (expdir / name).unlink(missing_ok=True)
     for name in ("model", "model.zip"):
-        point(expdir / name, plan.pack.path / name)
+        point(expdir / name, packed / name)
     log.info("the model is %s", expdir / "model")
 
 
@@ -114,4 +114,5 @@ def report(plan: Plan) -> None:
     point_at_model(plan)
     scores = {name: plan.score(name).path for name in plan.options.test_sets}
     judge = plan.evaluation_settings.judge.model
-    log.info("\n%s", write_report(plan.options.expdir, plan.pack.path.name, judge, scores))
+    text = write_report(plan.options.expdir, plan.pack.path.name, judge, scores)
+    log.info("\n%s", text, extra={"indent": ""})
