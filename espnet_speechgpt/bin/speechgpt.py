@@ -21,6 +21,7 @@ SAMPLING = {
     "top_p": (float, "sample within this share of the probability"),
     "max_length": (int, "tokens of the prompt and the reply together"),
     "max_text_tokens": (int, "tokens in one transcript or answer"),
+    "ctc_weight": (float, "0 to 1: the CTC side loss's say in a transcript"),
 }
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".opus", ".ogg", ".m4a", ".mp4", ".webm", ".sph")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from espnet_speechgpt.inference.spelling import Speller
 from espnet_speechgpt.lm.unit_lm import UnitLM
 from espnet_speechgpt.prompt.conversation import SPEECH, Request
 from espnet_speechgpt.prompt.grammar import Limits, ReplyGrammar
@@ -15,6 +16,7 @@ from espnet_speechgpt.zoo.manifest import Sampling
 class _Stream:
     grammar: ReplyGrammar
     generator: torch.Generator  # its own, so that its neighbours can't change what it draws
+    speller: Speller | None = None
 
 
 def sample(logits: torch.Tensor, sampling: Sampling, generator: torch.Generator) -> int:
@@ -49,9 +51,13 @@ class Decoder:
         lengths = ids.new_tensor(list(map(len, prompts)))
         mask = torch.arange(width, device=self._device) >= width - lengths[:, None]
         cache, active = self._lm.new_cache(), list(streams)
+        states = self._lm.hidden_states(ids, (mask.cumsum(1) - 1).clamp(min=0), mask, cache)
+        if sampling.ctc_weight:
+            for stream, request, row, row_states in zip(
+                streams, requests, ids, states, strict=True
+            ):
+                stream.speller = self._speller(request, row, row_states, sampling.ctc_weight)
         while True:
-            positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-            states = self._lm.hidden_states(ids, positions, mask, cache)
             logits = self._lm.logits(states[:, -1]).cpu()
             tokens = [self._next(s, row, sampling) for s, row in zip(active, logits, strict=True)]
             going = [n for n, stream in enumerate(active) if not stream.grammar.finished]
@@ -62,6 +68,7 @@ class Decoder:
             active = [active[n] for n in going]
             ids = ids.new_tensor(tokens)[going, None]
             mask = torch.nn.functional.pad(mask[going], (0, 1), value=True)
+            states = self._lm.hidden_states(ids, mask.sum(1, keepdim=True) - 1, mask, cache)
 
     def _start(
         self, request: Request, sampling: Sampling, min_units: int
@@ -76,6 +83,15 @@ class Decoder:
         grammar.forced = []
         return prompt, _Stream(grammar, torch.Generator().manual_seed(sampling.seed))
 
+    def _speller(
+        self, request: Request, ids: torch.Tensor, states: torch.Tensor, weight: float
+    ) -> Speller | None:
+        slot = self._template.replies[request.task].slots[0]
+        if slot.name != "transcript":
+            return None
+        heard = states[self._units.to(self._device)[ids]]
+        return Speller(self._lm.logits(heard).cpu(), slot.after[0], weight)
+
     def _next(self, stream: _Stream, logits: torch.Tensor, sampling: Sampling) -> int:
         grammar = stream.grammar
         if grammar.forced:
@@ -85,7 +101,7 @@ class Decoder:
         if closing is not None:
             allowed[closing] = logits[closing]
         if slot == "transcript":
-            token = int(allowed.argmax())
+            token = stream.speller.pick(allowed) if stream.speller else int(allowed.argmax())
         else:
             token = sample(allowed, sampling, stream.generator)
         grammar.advance(token)

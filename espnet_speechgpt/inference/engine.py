@@ -1,5 +1,6 @@
 """Every task, on batches of decoded input. `SpeechGPT` and the evaluation both run on this."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from espnet_speechgpt.vocoder.unit_hifigan import UnitHiFiGAN
 
 BATCH_SIZE = 16
+REMEMBERED_CLIPS = 4096
 PIECE_SLACK = 1.1  # input this much longer than the longest in training still goes whole
 RESYNTHESIS_SECONDS = 30
 MIN_CONTINUATION = 25  # units; a finished sentence would otherwise be continued by nothing
@@ -42,6 +44,7 @@ class Engine:
     def __init__(self, folder: ModelFolder, device: torch.device, dtype: torch.dtype) -> None:
         self.folder, self.manifest = folder, folder.manifest
         self._device, self._dtype = device, dtype
+        self._heard: dict[bytes, list[int]] = {}
 
     @cached_property
     def extractor(self) -> "UnitExtractor":
@@ -66,9 +69,7 @@ class Engine:
     ) -> list[Reply]:
         groups = [
             [
-                Request(
-                    Task.ASR, spans(instruction=instruction, speech=self.extractor(piece).units)
-                )
+                Request(Task.ASR, spans(instruction=instruction, speech=self._units(piece)))
                 for piece in self._pieces(clip)
                 if not is_silent(piece)
             ]
@@ -117,7 +118,7 @@ class Engine:
             if isinstance(question, str):
                 prompt = spans(text=question)
             elif len(self._pieces(question)) == 1:
-                prompt = spans(speech=self.extractor(question).units)
+                prompt = spans(speech=self._units(question))
             else:  # too long to hear at once, so it is asked as its transcript
                 instruction = self.manifest.instructions[Task.ASR]
                 (transcripts[number],) = self.transcribe([question], [instruction], sampling)
@@ -144,11 +145,11 @@ class Engine:
 
     def resynthesize(self, clip: np.ndarray, voice: int) -> Reply:
         pieces = split_audio(clip, RESYNTHESIS_SECONDS)
-        return Reply(audio=self.vocode([self.extractor(piece).units for piece in pieces], voice))
+        return Reply(audio=self.vocode([self._units(piece) for piece in pieces], voice))
 
     def continue_speech(self, clip: np.ndarray, voice: int, sampling: Sampling) -> Reply:
         self._require(Task.CONTINUATION)
-        *earlier, last = (self.extractor(piece).units for piece in self._pieces(clip))
+        *earlier, last = (self._units(piece) for piece in self._pieces(clip))
         request = Request(Task.CONTINUATION, [], tuple(last))
         (grammar,) = self.decoder([request], sampling, MIN_CONTINUATION)
         audio = self.vocode([*earlier, last + grammar.units()], voice)
@@ -164,6 +165,15 @@ class Engine:
             audio.append(spoken["wav"].cpu().numpy())
         # Having nothing to say, as about a silent recording, still gives a file that plays.
         return np.concatenate(audio or [np.zeros(SAMPLE_RATE // 10, np.float32)])
+
+    def _units(self, clip: np.ndarray) -> list[int]:
+        """Remembers recent clips: the encoder is the slow part of a second task on the same one."""
+        key = hashlib.sha256(clip.tobytes()).digest()
+        if key not in self._heard:
+            if len(self._heard) == REMEMBERED_CLIPS:
+                del self._heard[next(iter(self._heard))]
+            self._heard[key] = self.extractor(clip).units
+        return self._heard[key]
 
     def _pieces(self, clip: np.ndarray) -> list[np.ndarray]:
         return split_audio(clip, PIECE_SLACK * self.manifest.piece_seconds)

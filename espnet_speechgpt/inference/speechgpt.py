@@ -10,7 +10,6 @@ from espnet_speechgpt.inference.reply import Reply
 from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.zoo.archive import locate
 from espnet_speechgpt.zoo.folder import ModelFolder
-from espnet_speechgpt.zoo.manifest import Sampling
 
 if TYPE_CHECKING:
     from espnet_speechgpt.units.extractor import Units
@@ -22,7 +21,7 @@ class SpeechGPT:
     """A model that listens and talks.
 
     Audio is a path or `(samples, rate)`. `**sampling` takes `seed`, `temperature`, `top_k`,
-    `top_p`, `max_length` and `max_text_tokens`; the model folder holds their defaults.
+    `top_p`, `max_length`, `max_text_tokens` and `ctc_weight`; the model holds their defaults.
     """
 
     def __init__(
@@ -32,6 +31,7 @@ class SpeechGPT:
         where = pick_device(device)
         dtype = pick_dtype(precision or ("auto" if where.type == "cuda" else "float32"), where)
         self._folder = ModelFolder(locate(model_dir))
+        self._manifest = self._folder.manifest
         self.engine = Engine(self._folder, where, dtype)
 
     @classmethod
@@ -54,7 +54,7 @@ class SpeechGPT:
         """Answer a typed or spoken question. Given both, follow the text on the audio."""
         if reply not in ("speech", "text"):
             raise ValueError(f"reply must be 'speech' or 'text', not {reply!r}")
-        settings, speaker = self._sampling(sampling), self._folder.voice_index(voice)
+        settings, speaker = self._manifest.sampling_with(sampling), self._folder.voice_index(voice)
         if text is not None and audio is not None:
             (written,) = self.engine.transcribe([load_audio(audio)], [_checked(text)], settings)
             return self.engine.speak(written, speaker, settings) if reply == "speech" else written
@@ -64,14 +64,14 @@ class SpeechGPT:
         return self.engine.chat([question], speaker if reply == "speech" else None, settings)[0]
 
     def transcribe(self, audio: Audio, **sampling: Any) -> Reply:
-        instruction = self._folder.manifest.instructions[Task.ASR]
-        return self.engine.transcribe([load_audio(audio)], [instruction], self._sampling(sampling))[
-            0
-        ]
+        instruction = self._manifest.instructions[Task.ASR]
+        return self.engine.transcribe(
+            [load_audio(audio)], [instruction], self._manifest.sampling_with(sampling)
+        )[0]
 
     def synthesize(self, text: str, voice: str | None = None, **sampling: Any) -> Reply:
-        instruction = self._folder.manifest.instructions[Task.TTS]
-        settings, speaker = self._sampling(sampling), self._folder.voice_index(voice)
+        instruction = self._manifest.instructions[Task.TTS]
+        settings, speaker = self._manifest.sampling_with(sampling), self._folder.voice_index(voice)
         return self.engine.synthesize([_checked(text)], [instruction], speaker, settings)[0]
 
     def units(self, audio: Audio) -> "Units":
@@ -84,12 +84,8 @@ class SpeechGPT:
 
     def continue_speech(self, audio: Audio, voice: str | None = None, **sampling: Any) -> Reply:
         """The audio, resynthesised, and how the model thinks that it goes on."""
-        settings, speaker = self._sampling(sampling), self._folder.voice_index(voice)
+        settings, speaker = self._manifest.sampling_with(sampling), self._folder.voice_index(voice)
         return self.engine.continue_speech(load_audio(audio), speaker, settings)
-
-    def _sampling(self, changes: dict[str, Any]) -> Sampling:
-        given = {name: value for name, value in changes.items() if value is not None}
-        return Sampling.parse(self._folder.manifest.sampling.model_dump() | given, "sampling")
 
 
 def _checked(text: object) -> str:

@@ -45,6 +45,7 @@ def _manifest(plan: Plan) -> Manifest:
     longest = json.loads((stores["lm2"] / LONGEST).read_text())
     seconds = FormattedSet(plan.audio[plan.train].require()).speaker_seconds
     speakers = plan.instruct_settings.reply_speakers or list(seconds)
+    last_lm = plan.training_configs[plan.lm_stages[-1]]
     return Manifest(
         tasks=sorted(
             {Task(task) for store in stores.values() for task in TokenStore(store).tokens}
@@ -52,6 +53,7 @@ def _manifest(plan: Plan) -> Manifest:
         voice=plan.inference_settings.voice or max(speakers, key=seconds.__getitem__),
         sampling=plan.inference_settings.sampling,
         instructions={Task.ASR: plan.wordings.asr[0], Task.TTS: plan.wordings.tts[0]},
+        trained_with_ctc=bool(last_lm.get("model_conf", {}).get("ctc_weight")),
         normalize_text=plan.instruct_settings.normalize_text,
         piece_seconds=longest["units"] / UnitDump(plan.units[plan.train].require()).per_second,
         piece_characters=longest["characters"],

@@ -21,6 +21,7 @@ GENERATOR = "generator.safetensors"
 
 def assemble(folder: Path, manifest: Manifest, codebook: Path, lm: Path, vocoder: Path) -> None:
     """Fill `folder` from a codebook folder and the output folders of two trainings."""
+    manifest.sampling_with({})  # refuses defaults that this model can't use
     shutil.copytree(codebook, folder / "codebook", ignore=shutil.ignore_patterns("record.json"))
     shutil.copytree(lm / "model", folder / "lm")
     shutil.copytree(vocoder / "model", folder / "vocoder")

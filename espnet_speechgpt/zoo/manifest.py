@@ -1,7 +1,7 @@
 """`model.json`: what a model folder can do, and its defaults."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
@@ -21,6 +21,7 @@ class Sampling(Settings):
     top_p: float = Field(0.8, gt=0, le=1)
     max_length: PositiveInt = 2048  # tokens of the prompt and the reply together
     max_text_tokens: PositiveInt = 256  # in one transcript or answer
+    ctc_weight: float = Field(0, ge=0, le=1)  # the CTC side loss's say in a transcript
     seed: int = Field(0, ge=0, lt=2**63)
 
 
@@ -34,11 +35,19 @@ class Manifest(Settings):
     voice: str
     sampling: Sampling
     instructions: dict[Task, str]  # the wordings that `transcribe` and `synthesize` use
+    trained_with_ctc: bool
     normalize_text: bool  # it has only ever read text in lower case, without punctuation
     # The longest that training saw at once. Longer input goes in pieces.
     piece_seconds: float
     piece_characters: int
     piece_units: int
+
+    def sampling_with(self, changes: dict[str, Any]) -> Sampling:
+        given = {name: value for name, value in changes.items() if value is not None}
+        sampling = Sampling.parse(self.sampling.model_dump() | given, "sampling")
+        if sampling.ctc_weight and not self.trained_with_ctc:
+            raise ValueError("ctc_weight must be 0: the last LM stage had no CTC side loss")
+        return sampling
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -10,4 +10,5 @@ cd "$(dirname "${BASH_SOURCE[0]}")"
     --tokens_config conf/tokens.yaml \
     --lm1_config conf/lm1.yaml \
     --lm2_config conf/lm2.yaml \
+    --inference_config conf/inference.yaml \
     "$@"

@@ -1,10 +1,10 @@
 # Whisper takes most of the scoring time, so the measures without a target use a sample.
 counts:
   transcribe_new_instructions: 60
-  synthesize: 40
-  synthesize_new_instructions: 40
-  resynthesize: 40
-  recordings: 40
+  synthesize: 24
+  synthesize_new_instructions: 24
+  resynthesize: 24
+  recordings: 24
 counts_by_set:
   test_wordings:
     {transcribe_new_instructions: 0, synthesize: 0, synthesize_new_instructions: 0,

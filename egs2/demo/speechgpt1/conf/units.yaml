@@ -1,5 +1,5 @@
 encoder: facebook/wav2vec2-base-960h
 layer: 6
-num_units: 250
-max_frames: 35000
+num_units: 200
+max_frames: 30000
 precision: auto
