@@ -95,14 +95,15 @@ def test_packed_samples_do_not_see_each_other(folder, attention):
     assert torch.equal(changed[starts[1] :], packed[starts[1] :])
 
 
-@pytest.mark.parametrize("temperature", [0, 1])
-def test_a_batch_decodes_as_single_runs_do(lm, temperature):
+@pytest.mark.parametrize("settings", [{"temperature": 0}, {"temperature": 1}, {"ctc_weight": 0.5}])
+def test_a_batch_decodes_as_single_runs_do(lm, settings):
     requests = [
         Request(Task.SPEECH_TO_SPEECH, spans(speech=[1, 2, 3] * 70)),
         Request(Task.CONTINUATION, [], (1, 2, 3)),
+        Request(Task.ASR, spans(instruction="red", speech=[4, 5, 6, 7])),
         Request(Task.TEXT_TO_TEXT, spans(text="red")),
     ]
-    decoder, sampling = Decoder(lm, 20), Sampling(temperature=temperature, max_text_tokens=9)
+    decoder, sampling = Decoder(lm, 20), Sampling(**settings, max_text_tokens=9)
     together = [grammar.spans for grammar in decoder(requests, sampling)]
     assert together == [decoder([request], sampling)[0].spans for request in requests]
 

@@ -107,6 +107,7 @@ def test_bfloat16_agrees(recipe):
         ({"text": "red " * 3000}, "no room for a reply"),
         ({"text": "red", "reply": "song"}, "'speech' or 'text'"),
         ({"text": "red", "voice": "eve"}, "the voices are ann, bob"),
+        ({"text": "red", "ctc_weight": 0.5}, "no CTC side loss"),
         ({"text": "red", "top_p": 2}, "top_p"),
         ({"text": "red", "temprature": 1}, "temprature: no such setting"),
     ],
