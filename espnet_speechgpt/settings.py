@@ -67,12 +67,16 @@ def with_numbers(values: Any) -> Any:
 
 
 def construct[T](make: Callable[..., T], conf: dict[str, Any], source: str, **fixed: Any) -> T:
-    """Call `make` with a config's keyword arguments, naming any that it doesn't take."""
+    """Call `make` with a config's keyword arguments, naming any that it doesn't take.
+
+    `fixed` ones come from the data. They win, as `--print_config` lists them with the rest.
+    """
+    arguments = conf | fixed
     try:
-        inspect.signature(make).bind(**conf, **fixed)
+        inspect.signature(make).bind(**arguments)
     except TypeError as error:
         raise ValueError(f"{source}: {str(error).split('() ')[-1]}") from None
-    return make(**conf, **fixed)
+    return make(**arguments)
 
 
 def override(values: dict[str, Any], arguments: str) -> dict[str, Any]:

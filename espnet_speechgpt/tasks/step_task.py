@@ -69,7 +69,8 @@ class StepTask(AbsTask):
         cls.add_task_arguments(own)
         acting = {*vars(own.parse_args([])), *cls.trainer.options_class.model_fields, *_HONOURED}
         for name, default in vars(cls.get_parser().parse_args([])).items():
-            if name not in acting and getattr(args, name) != default:
+            # YAML gives a list where the default is a tuple.
+            if name not in acting and getattr(args, name) not in (default, with_numbers(default)):
                 raise ValueError(f"{name} has no effect on step-based training: remove it")
         if args.ngpu > 1:
             raise ValueError("training on several GPUs is not supported yet: use --ngpu 1")
