@@ -71,7 +71,8 @@ if [ "$(cat "$venv/built-in" 2>/dev/null)" != "$tools" ] || ! suitable "$venv/bi
     "$uv" venv --quiet --python "$python" "$venv"
     echo "$tools" >"$venv/built-in"
 fi
-options=(--quiet --python tools/venv/bin/python --constraint tools/constraints.txt)
+# Where Python may not write bytecode, every stage would otherwise compile torch again.
+options=(--quiet --compile-bytecode --python tools/venv/bin/python --constraint tools/constraints.txt)
 [ "$torch" = cpu ] && options+=(--torch-backend cpu --reinstall-package torch)
 (cd "$tools/.." && "$uv" pip install "${options[@]}" --editable ".[piper,dev]")
 echo "$torch" >"$venv/torch-build"
