@@ -2,16 +2,19 @@
 
 import copy
 import inspect
+import os
 import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 import yaml
 
 Precision = Literal["auto", "float32", "bfloat16"]
+# `$NAME` is filled in from the environment, so that a config can follow `db.sh`.
+DataPath = Annotated[Path, pydantic.AfterValidator(lambda path: Path(os.path.expandvars(path)))]
 
 
 class Settings(pydantic.BaseModel):

@@ -69,8 +69,8 @@ def recipe(tmp_path_factory):
     configs = {
         "units": {"encoder": str(save_encoder(parts / "encoder", stable=True)), "layer": 1},
         "vocoder": VOCODER,
+        "language": {"wordings": str(parts / "wordings.txt")},
         "instruct": {
-            "wordings": str(parts / "wordings.txt"),
             "lm2": {
                 "pair_passes": 3,
                 "dialogue_passes": {"text_to_text": 8, "speech_to_speech": 8},

@@ -1,17 +1,22 @@
-import functools
-import http.server
-import math
 import random
-import shutil
-import threading
 
+import numpy as np
 import pytest
 import soundfile
-from dummies import tone
+from dummies import noise, tone
 
-from espnet_speechgpt.corpus import an4
-from espnet_speechgpt.corpus.formatted import FormattedSet, format_set
-from espnet_speechgpt.corpus.tables import IndexedTable, join_sorted, read_table, write_table
+from espnet_speechgpt.corpus.checking import Limits
+from espnet_speechgpt.corpus.formatted import FormattedSet
+from espnet_speechgpt.corpus.formatting import format_shard, list_recordings, merge_formatted
+from espnet_speechgpt.corpus.mixing import Mixture, parse_mix
+from espnet_speechgpt.corpus.normalizer import Normalizer, count_words
+from espnet_speechgpt.corpus.tables import (
+    IndexedTable,
+    join_sorted,
+    read_table,
+    stream_table,
+    write_table,
+)
 
 TEXTS = ["नमस्ते दुनिया", "こんにちは\u3000世界", "one\u2028line", "a\tb  c", "x\x85y", ""]
 
@@ -32,7 +37,7 @@ def test_tables_are_read_by_key_however_they_were_saved(tmp_path, seed):
     indexed = IndexedTable(tmp_path / "sorted")
     assert [indexed[n] for n in range(len(indexed))] == [table[key] for key in sorted(table)]
     keys = sorted([*rng.sample(sorted(table), 5), "0", "5_x", "z"])
-    joined = join_sorted(((key, None) for key in keys), tmp_path / "sorted")
+    joined = join_sorted(((key, None) for key in keys), stream_table(tmp_path / "sorted"))
     assert [value for _, _, value in joined] == [table.get(key) for key in keys]
 
 
@@ -58,12 +63,16 @@ def formatted(tmp_path):
     wav.parent.mkdir()
     soundfile.write(wav, tone(440, 1), 16000)
 
-    def run(tables, shortest=0.0, longest=math.inf):
+    def run(tables, shortest=0.0, longest=99, jobs=3):
         for name, content in tables.items():
             (tmp_path / name).write_text(content.format(wav=wav))
-        (tmp_path / "out").mkdir()
-        format_set(tmp_path, tmp_path / "out", shortest, longest, threads=8)
-        return list(FormattedSet(tmp_path / "out")), read_table(tmp_path / "out/rejected")
+        out = tmp_path / f"out{jobs}"
+        out.mkdir()
+        list_recordings(tmp_path, out)
+        for job in range(1, jobs + 1):
+            format_shard(out, Limits(shortest, longest), job, jobs)
+        merge_formatted(tmp_path, out, jobs, out)
+        return list(FormattedSet(out)), read_table(out / "rejected")
 
     return run
 
@@ -98,31 +107,68 @@ def test_nothing_left_is_an_error_with_counts_and_examples(formatted):
     with pytest.raises(
         ValueError, match=r"2 for above --max_wav_duration \(a: 1.00 s.*1 for unread"
     ):
-        formatted({"wav.scp": "a {wav}\nb {wav}\nc missing.wav"}, longest=0.5)
+        tables = {"wav.scp": "a {wav}\nb {wav}\nc missing.wav", "text": "a one\nb two"}
+        formatted(tables, longest=0.5)
 
 
-def test_an4_is_downloaded_and_split_by_speaker(tmp_path):
-    root = tmp_path / "site/an4-commit"
-    (root / "etc").mkdir(parents=True)
-    for part, speakers, form in (("train", "abc", "<s> {} </s> ({})"), ("test", "d", "{} ({})")):
-        ids = [f"{part}/{speaker}/an1-{speaker}-b" for speaker in speakers]
-        (root / f"etc/an4_{part}.fileids").write_text("\n".join(ids))
-        lines = [form.format("GO ON", id.split("/")[-1]) for id in reversed(ids)]
-        (root / f"etc/an4_{part}.transcription").write_text("\n".join(lines))
-        for id in ids:
-            (root / "wav" / id).parent.mkdir(parents=True)
-            soundfile.write(root / f"wav/{id}.wav", tone(440, 1), 16000)
-    shutil.make_archive(tmp_path / "site/an4", "gztar", root.parent, root.name)
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=root.parent)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        site = f"http://127.0.0.1:{server.server_port}"
-        with pytest.raises(ValueError, match=r"404.*set AN4"):
-            an4.download(tmp_path / "an4", f"{site}/gone.tar.gz")
-        an4.download(tmp_path / "an4", f"{site}/an4.tar.gz")
-        server.shutdown()
-    an4.prepare(tmp_path / "an4", tmp_path / "data")
-    for name, speakers in {"train": "ac", "valid": "b", "test": "d"}.items():
-        folder = tmp_path / "data" / name
-        assert read_table(folder / "text") == {f"{s}-an1-{s}-b": "GO ON" for s in speakers}
-        assert all(soundfile.info(path).frames for path in read_table(folder / "wav.scp").values())
+def test_the_number_of_jobs_changes_nothing(formatted, tmp_path):
+    for jobs in (1, 9):
+        formatted(
+            {"wav.scp": "r {wav}\nq {wav}", "segments": "a r 0 1\nb q 0 0.5\nc r 0.5 1"}, jobs=jobs
+        )
+    first, second = (FormattedSet(tmp_path / f"out{jobs}") for jobs in (1, 9))
+    assert first.fingerprint == second.fingerprint
+
+
+def test_a_relative_path_may_start_at_the_directory(formatted):
+    kept, rejected = formatted({"wav.scp": "a a folder/é 1.wav", "utt2spk": "a ann\nb bob"})
+    assert ([(u.id, u.speaker) for u in kept], rejected) == ([("a", "ann")], {})
+
+
+def test_long_unlabelled_speech_is_cut_in_its_pauses(formatted, tmp_path):
+    pause = np.zeros(8000, "f4")
+    speech = np.concatenate([part for n in range(6) for part in (noise(16000, n), pause)])
+    soundfile.write(tmp_path / "long.wav", speech, 16000, "FLOAT")
+    tables = {"wav.scp": "free long.wav\ntold long.wav", "text": "told some words"}
+    kept, rejected = formatted(tables, longest=3.5)
+    pieces = [utterance.samples() for utterance in kept]
+    assert np.concatenate(pieces) == pytest.approx(speech, abs=1e-4)
+    assert [round(np.count_nonzero(piece) / 16000) for piece in pieces] == [2, 2, 2]
+    assert all(not piece[-1000:].any() for piece in pieces)
+    assert list(rejected) == ["told"]
+
+
+def test_a_weight_is_how_often_an_utterance_counts():
+    assert parse_mix(" big:0.5  small:3 plain") == {"big": 0.5, "small": 3, "plain": 1}
+    mixture = Mixture([4, 2, 1], [0.5, 3, 1])
+    assert list(map(mixture.locate, range(len(mixture)))) == [
+        *[(0, 0), (0, 2)],
+        *[(1, 0)] * 3,
+        *[(1, 1)] * 3,
+        (2, 0),
+    ]
+    for text in ("a:0", "a:x", "a a", "a:inf", ":2"):
+        with pytest.raises(ValueError, match="NAME:WEIGHT"):
+            parse_mix(text)
+
+
+@pytest.mark.parametrize(
+    "settings, text, normalized",
+    [
+        ({}, "It’s  Paris, FRANCE_x!", "it's paris france x"),
+        ({}, "किताब पढ़ो।", "किताब पढ़ो"),
+        ({"replace": {"I": "ı", "İ": "i", "<.*?>": ""}}, "IŞIK <noise> İyi", "ışık iyi"),
+        ({"lowercase": False, "drop_punctuation": False}, "Ｇo,  Bob", "Go, Bob"),
+    ],
+)
+def test_normalising(settings, text, normalized):
+    assert Normalizer(**settings)(text) == normalized
+
+
+def test_words_are_counted_in_any_script():
+    assert list(map(count_words, ["It's a - dog.", "किताब पढ़ो ।", "今天好。", "나는 간다"])) == [
+        3,
+        2,
+        3,
+        2,
+    ]

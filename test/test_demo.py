@@ -8,7 +8,7 @@ import subprocess
 import soundfile
 from dummies import ROOT
 
-from espnet_speechgpt.corpus.text import normalize
+from espnet_speechgpt.corpus.normalizer import Normalizer
 
 DEMO = ROOT / "egs2/demo/speechgpt1"
 
@@ -17,7 +17,7 @@ def test_the_test_sets_are_new_to_training():
     demo = runpy.run_path(str(DEMO / "local/make_data.py"))
     questions = demo["read_questions"](None)
     lines = {name: demo["script"](name, questions) for name in demo["SEEDS"]}
-    texts = {name: {normalize(line.text) for line in said} for name, said in lines.items()}
+    texts = {name: {Normalizer()(line.text) for line in said} for name, said in lines.items()}
     speeds = {name: {line.speed for line in said} for name, said in lines.items()}
     assert len(questions) >= 150 + 21
     assert len(lines["test"]) >= 200

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from dummies import noise
 
-from espnet_speechgpt.inference.pieces import split_audio, split_text
+from espnet_speechgpt.corpus.pauses import long_pieces, split_audio
+from espnet_speechgpt.inference.pieces import split_text
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -15,6 +16,9 @@ def test_audio_pieces_fit_and_lose_nothing(seed):
     pieces = split_audio(samples, seconds)
     assert np.array_equal(np.concatenate(pieces), samples)
     assert all(400 <= len(piece) <= seconds * 16000 + 160 for piece in pieces)
+    joined = list(long_pieces(samples, seconds + 0.1))
+    assert np.array_equal(np.concatenate(joined), samples)
+    assert all(400 <= len(piece) <= (seconds + 0.1) * 16000 for piece in joined)
 
 
 def test_audio_is_cut_in_the_pauses():

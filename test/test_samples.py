@@ -5,12 +5,15 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from dummies import random_turn, write_dialogues
+from dummies import random_turn
 
 from espnet_speechgpt.bin import show_sample
-from espnet_speechgpt.instruct.builder import Builder, Pair
-from espnet_speechgpt.instruct.dialogues import read_dialogues
-from espnet_speechgpt.instruct.settings import SampleSettings
+from espnet_speechgpt.corpus.normalizer import Normalizer
+from espnet_speechgpt.instruct.builder import Builder
+from espnet_speechgpt.instruct.dialogues import Exchange, read_dialogues
+from espnet_speechgpt.instruct.pairs import Pair
+from espnet_speechgpt.instruct.settings import SampleSettings, SpeakingSettings
+from espnet_speechgpt.instruct.spoken import MAX_TAKES, from_recordings, short_enough
 from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.lm.store import PADDING, write_store
 from espnet_speechgpt.lm.tokenize import RowBuilder, RowSettings
@@ -22,9 +25,9 @@ from espnet_speechgpt.prompt.conversation import (
     spans,
     write_conversations,
 )
+from espnet_speechgpt.prompt.template import Role
 
-PAIRS = [Pair([1, 2], "Why?", "ann"), Pair([3], "Because.", "ann"), Pair([4], "because", "bob")]
-GOOD = '{"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]}'
+PAIRS = [Pair("1 2", "Why?", "ann"), Pair("3", "Because.", "ann"), Pair("4", "because", "bob")]
 
 
 def test_there_are_a_hundred_wordings_for_each_task():
@@ -35,7 +38,7 @@ def test_there_are_a_hundred_wordings_for_each_task():
 
 @pytest.mark.parametrize("p", [0, 0.25, 1])
 def test_pairs_become_asr_with_probability_p(p):
-    builder = Builder(SampleSettings(asr_probability=p))
+    builder = Builder(SampleSettings(asr_probability=p), Wordings.load(), Normalizer())
     turns = [turn for (turn,) in builder.cross_modal(PAIRS * 1000, 1.5)]
     assert len(turns) == pytest.approx(4500, abs=100)
     assert np.mean([turn.task == Task.ASR for turn in turns]) == pytest.approx(p, abs=0.02)
@@ -45,17 +48,19 @@ def test_pairs_become_asr_with_probability_p(p):
 
 def test_own_wordings_and_normalised_text(tmp_path):
     (tmp_path / "own.yaml").write_text("asr: [लिखो]\ntts: [बोलो]")
-    settings = SampleSettings(
-        asr_probability=0, wordings=tmp_path / "own.yaml", normalize_text=True
-    )
-    ((turn,),) = Builder(settings).cross_modal(PAIRS[:1], 1)
+    settings = SampleSettings(asr_probability=0, normalize_text=True)
+    builder = Builder(settings, Wordings.load(tmp_path / "own.yaml"), Normalizer())
+    ((turn,),) = builder.cross_modal([PAIRS[0], Pair("5", "...", "ann")], 1)
     assert turn == Turn(Task.TTS, spans(instruction="बोलो", text="why"), spans(speech=[1, 2]))
 
 
 def test_the_four_chain_formats(tmp_path):
-    path = write_dialogues(tmp_path / "d.jsonl", [["Why?", "Because."], ["Unheard", "Unsaid"]])
-    builder = Builder(SampleSettings(reply_speakers=["ann"]))
-    made = list(builder.chains(path, dict.fromkeys(CHAIN_TASKS, 1), PAIRS))
+    dialogues = [[Exchange("Why?", "Because.")], [Exchange("Unheard", "Unsaid")]]
+    counts = Counter()
+    spoken = list(from_recordings(dialogues, PAIRS, ["ann"], Normalizer(), counts))
+    assert counts == {"spoken": 2, "not recorded": 2}
+    builder = Builder(SampleSettings(), Wordings.load(), Normalizer())
+    made = [c for task in CHAIN_TASKS for c in builder.chains(lambda: spoken, task, 1)]
     heard, typed, answer = spans(speech=[1, 2]), spans(text="Why?"), spans(answer="Because.")
     assert made == [
         [Turn(Task.SPEECH_TO_SPEECH, heard, spans(transcript="Why?") + answer + spans(speech=[3]))],
@@ -68,20 +73,31 @@ def test_the_four_chain_formats(tmp_path):
     assert list(read_conversations(tmp_path / "c.jsonl")) == made
 
 
-@pytest.mark.parametrize(
-    "line, cause",
-    [
-        ("{", "one whole JSON record"),
-        ("[]", "list of .messages"),
-        (GOOD.replace("user", "system"), "message 1 must have the role"),
-        (GOOD.replace('"b"', '" "'), "message 2 has no text"),
-        ('{"messages": [{"role": "user", "content": "a"}]}', "no answer"),
-    ],
-)
-def test_a_bad_dialogue_gives_its_line(tmp_path, line, cause):
-    (tmp_path / "d.jsonl").write_text(f"\ufeff{GOOD}\r\n\r\n{line}\r\n")
-    with pytest.raises(ValueError, match=f"d.jsonl:3: .*{cause}"):
-        list(read_dialogues(tmp_path / "d.jsonl"))
+def test_a_much_recorded_message_keeps_a_few_takes_from_all_over():
+    pairs = (Pair(str(n), "Yes", "ann") for n in range(5000))
+    ((exchange,),) = from_recordings([[Exchange("yes", "no")]], pairs, [], Normalizer(), Counter())
+    assert len(exchange.question_takes) == MAX_TAKES
+    assert max(exchange.question_takes) > [2500]
+
+
+def test_a_dialogue_ends_before_its_first_answer_of_35_words():
+    short, long = (Exchange("Why?", "word " * count) for count in (34, 35))
+    counts = Counter()
+    limit = SpeakingSettings().word_limit
+    assert (
+        list(short_enough([[short, long, short], [long], [short]], limit, counts)) == [[short]] * 2
+    )
+    assert counts == {"over the word limit": 2}
+
+
+def test_rows_that_run_on_hold_every_token_in_order(template):
+    turns = [random_turn(random.Random(n), Task.CONTINUATION, 50) for n in range(9)]
+    (rows,) = RowBuilder(template, RowSettings(length=16, run_on=True)).blocks([[t] for t in turns])
+    stream = [id for turn in turns for run in template.turn(turn) for id in run.ids]
+    assert sorted(row["id"][row["task"] != PADDING].tolist() for row in rows) == sorted(
+        stream[start : start + 16] for start in range(0, len(stream) - 1, 16)
+    )
+    assert not (rows["role"][:, 1:] & Role.START).any()
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -81,7 +81,7 @@ def test_an_hour_is_encoded_in_bounded_pieces(encoder, monkeypatch):
 
 
 def test_kmeans_keeps_to_its_budget(recipe, encoder, tmp_path):
-    corpus = FormattedSet(recipe.one("dump/audio/train-*"))
+    corpus = [(FormattedSet(recipe.one("dump/audio/train-*")), 1)]
     assert 70 < len(sample_frames(corpus, encoder, 100, seed=0)) <= 100
     settings = UnitSettings(encoder=str(recipe.parts / "encoder"), layer=1, max_frames=50)
     with pytest.raises(ValueError, match=r"500 units from \d+ frames"):
@@ -97,7 +97,7 @@ def test_units_are_the_same_alone_and_with_any_number_of_jobs(recipe, model, tmp
     for name in ("units", "durations"):
         assert (tmp_path / name).read_text() == recipe.one(f"dump/units/valid-*/{name}").read_text()
     for utterance, (_, units) in zip(corpus, UnitDump(tmp_path), strict=True):
-        alone = model.units(utterance.path)
+        alone = model.units((utterance.samples(), 16000))
         assert alone.units == units
         assert 0 not in np.diff(units)
         assert sum(alone.durations) == (len(utterance.samples()) - 400) // 320 + 1

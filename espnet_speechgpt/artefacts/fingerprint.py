@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from espnet_speechgpt.artefacts.whole import write_text
 
 LENGTH = 16
+SMALL_FILE = 1 << 20  # bytes
 
 
 def fingerprint(value: Any) -> str:
@@ -26,18 +28,20 @@ def file_stamp(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def pretrained_fingerprint(name: str, cache: Path) -> str:
-    """Identify a Hub model by its name, and a local one by its contents.
+def remembered(path: Path, cache: Path, digest: Callable[[Path], str] = file_fingerprint) -> str:
+    """`digest(path)`, kept in `cache` until the file changes: a large one takes minutes to read."""
+    if path.stat().st_size < SMALL_FILE:
+        return digest(path)
+    entry = cache / fingerprint([str(path.resolve()), file_stamp(path), digest.__name__])
+    if not entry.exists():
+        write_text(entry, digest(path))
+    return entry.read_text()
 
-    `cache` remembers each file's hash, as a large model takes minutes to read.
-    """
+
+def pretrained_fingerprint(name: str, cache: Path) -> str:
+    """Identify a Hub model by its name, and a local one by its contents."""
     folder = Path(name)
     if not folder.is_dir():
         return name
-    hashes = {}
-    for path in filter(Path.is_file, folder.iterdir()):
-        entry = cache / fingerprint([str(path.resolve()), file_stamp(path)])
-        if not entry.exists():
-            write_text(entry, file_fingerprint(path))
-        hashes[path.name] = entry.read_text()
-    return fingerprint(hashes)
+    files = filter(Path.is_file, folder.iterdir())
+    return fingerprint({path.name: remembered(path, cache) for path in files})

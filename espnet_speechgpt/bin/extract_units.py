@@ -4,16 +4,16 @@ import argparse
 from pathlib import Path
 
 from espnet_speechgpt.bin.errors import user_facing
+from espnet_speechgpt.cluster.shards import add_job_options, shard_path
 from espnet_speechgpt.corpus.formatted import FormattedSet
-from espnet_speechgpt.units.dump import extract_shard, shard_path
+from espnet_speechgpt.units.dump import extract_shard
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("codebook", "audio", "output"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--job", type=int, default=1)
-    parser.add_argument("--jobs", type=int, default=1)
+    add_job_options(parser)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="float32")
     args = parser.parse_args()

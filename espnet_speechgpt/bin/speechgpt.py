@@ -1,4 +1,4 @@
-"""Listen and talk with a trained model."""
+"""Listen and talk with a trained model, and get data ready for training one."""
 
 import argparse
 import json
@@ -8,7 +8,9 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from espnet_speechgpt.bin import data_commands
 from espnet_speechgpt.bin.errors import OneLineParser, complain, user_facing
+from espnet_speechgpt.corpus.audio import AUDIO_SUFFIXES
 
 if TYPE_CHECKING:
     from espnet_speechgpt.inference.reply import Reply
@@ -23,7 +25,6 @@ SAMPLING = {
     "max_text_tokens": (int, "tokens in one transcript or answer"),
     "ctc_weight": (float, "0 to 1: the CTC side loss's say in a transcript"),
 }
-AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".opus", ".ogg", ".m4a", ".mp4", ".webm", ".sph")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -60,6 +61,7 @@ def build_parser() -> argparse.ArgumentParser:
         sub = command(name, run, meaning)
         sub.add_argument(source)
         sub.add_argument("-o", "--output", type=Path, required=True, help="a .wav or .flac file")
+    data_commands.add_commands(commands)
     return parser
 
 
@@ -175,6 +177,9 @@ def _check_output(args: argparse.Namespace) -> None:
 def main(argv: list[str] | None = None) -> None:
     args = build_parser().parse_args(argv)
     with user_facing():
+        if "run_on_data" in args:
+            args.run_on_data(args)
+            return
         _check_output(args)
         from espnet_speechgpt.inference.speechgpt import SpeechGPT
 

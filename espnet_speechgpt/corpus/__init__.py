@@ -1,1 +1,1 @@
-"""Audio, text and Kaldi data directories, with one small module per corpus."""
+"""Audio, text and Kaldi data directories. `layouts` has one small reader for each corpus."""

@@ -2,6 +2,7 @@
 
 import io
 import os
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -18,8 +19,17 @@ SAMPLE_RATE = 16000
 FRAME_SHIFT = 320  # samples between the encoder's frames
 FRAME_LENGTH = 400  # samples in one frame, and so in the shortest usable audio
 MAX_CHANNELS = 8
+# For telling audio from other files by name. Decoding itself goes by the contents.
+AUDIO_SUFFIXES = (
+    *(".wav", ".flac", ".mp3", ".opus", ".ogg", ".oga", ".m4a", ".mp4", ".aac", ".webm", ".sph"),
+    *(".aif", ".aiff", ".au", ".caf", ".wma", ".amr", ".3gp", ".mka", ".mkv", ".mov"),
+)
 
 type Audio = str | os.PathLike[str] | tuple[ArrayLike, int]
+
+
+class NoSpeech(ValueError):
+    """The audio is empty, or too short to hold a frame."""
 
 
 def load_audio(audio: Audio) -> np.ndarray:
@@ -37,13 +47,23 @@ def load_audio(audio: Audio) -> np.ndarray:
 
 def decode_audio(file: BinaryIO, name: str) -> np.ndarray:
     if not file.read(1):
-        raise ValueError(f"{name}: the file is empty")
+        raise NoSpeech(f"{name}: the file is empty")
     file.seek(0)
     try:
         blocks = list(_decoded_blocks(file, name))
     except av.FFmpegError as error:
         raise ValueError(f"{name}: not readable as audio ({error.strerror})") from None
     return checked(np.concatenate([np.zeros(0, np.float32), *blocks]), name)
+
+
+def run_for_audio(command: str, text: str = "") -> np.ndarray:
+    """Decode what a bash command prints. `text` is its standard input."""
+    words = ["bash", "-o", "pipefail", "-c", command]
+    result = subprocess.run(words, input=text.encode(), capture_output=True)
+    if result.returncode != 0:
+        said = " ".join(result.stderr.decode(errors="replace").split())[-300:]
+        raise ValueError(f"`{command}` exited with status {result.returncode}: {said}")
+    return decode_audio(io.BytesIO(result.stdout), f"`{command}`")
 
 
 def _decoded_blocks(file: BinaryIO, name: str) -> Iterator[np.ndarray]:
@@ -74,14 +94,17 @@ def _convert(samples: np.ndarray, rate: int) -> np.ndarray:
         if not 0 < min(samples.shape) <= MAX_CHANNELS:
             raise ValueError(f"audio of shape {samples.shape} has no axis of 1 to 8 channels")
         samples = samples.mean(axis=int(np.argmin(samples.shape)))
-    return checked(soxr.resample(samples.astype(np.float32), rate, SAMPLE_RATE), "audio")
+    samples = samples.astype(np.float32)
+    if rate != SAMPLE_RATE:
+        samples = soxr.resample(samples, rate, SAMPLE_RATE)
+    return checked(samples, "audio")
 
 
 def checked(samples: np.ndarray, name: str) -> np.ndarray:
     if not np.isfinite(samples).all():
         raise ValueError(f"{name}: the samples include NaN or infinity")
     if len(samples) < FRAME_LENGTH:
-        raise ValueError(
+        raise NoSpeech(
             f"{name}: too short ({len(samples)} samples at 16 kHz; {FRAME_LENGTH} are needed)"
         )
     return samples

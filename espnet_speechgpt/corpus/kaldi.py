@@ -1,107 +1,98 @@
-"""A user's Kaldi data directory: `wav.scp`, and optionally `segments`, `utt2spk` and `text`."""
+"""A Kaldi data directory: `wav.scp`, and optionally `segments`, `utt2spk` and `text`."""
 
 import hashlib
-import io
-import math
+import heapq
 import os
 import re
-import subprocess
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
-import numpy as np
-
-from espnet_speechgpt.artefacts.fingerprint import LENGTH, file_stamp
-from espnet_speechgpt.corpus.audio import SAMPLE_RATE, checked, decode_audio, load_audio
-from espnet_speechgpt.corpus.tables import read_table, stream_table
+from espnet_speechgpt.artefacts.fingerprint import LENGTH, file_stamp, fingerprint
+from espnet_speechgpt.corpus.archive import split_location
+from espnet_speechgpt.corpus.entry import Entry
+from espnet_speechgpt.corpus.sorting import SortedRows
+from espnet_speechgpt.corpus.tables import (
+    join_sorted,
+    optional_table,
+    sorted_table,
+    stream_table,
+    write_table,
+)
 
 DEFAULT_SPEAKER = "default"
-MAX_OVERHANG = 0.5  # seconds that a segment may run past its recording, to be clipped
 
 
-@dataclass(frozen=True)
-class Rejection:
-    id: str
-    reason: str  # one of a few phrases, so that reasons can be counted
-    detail: str
+def read_directory(folder: Path) -> Iterator[Entry]:
+    """Every id that has audio or text, in order. What an id lacks is left empty."""
+    audio = ((id, "audio", value) for id, value in _audio_by_id(folder))
+    texts = ((id, "text", value) for id, value in optional_table(folder / "text"))
+    merged = groupby(heapq.merge(audio, texts), lambda row: row[0])
+    by_id = ((id, {kind: value for _, kind, value in rows}) for id, rows in merged)
+    for id, parts, speaker in with_speakers(by_id, folder):
+        source, times = parts.get("audio", ("", ""))
+        yield Entry(id, source, speaker, str(parts.get("text", "")), times, place=str(folder))
 
 
-@dataclass(frozen=True)
-class Recording:
-    source: str | None  # a `wav.scp` value: a path, or a command that ends in `|`
-    segments: dict[str, str | None]  # utterance id: "start end", or None for all of it
-
-    def utterances(self) -> Iterator[tuple[str, np.ndarray] | Rejection]:
-        try:
-            samples = self._decode()
-        except ValueError as error:
-            yield from (Rejection(id, "unreadable audio", str(error)) for id in self.segments)
-            return
-        for id, times in self.segments.items():
-            try:
-                yield id, samples if times is None else _cut(samples, times)
-            except ValueError as error:
-                yield Rejection(id, "bad segment", str(error))
-
-    def _decode(self) -> np.ndarray:
-        if not self.source:
-            raise ValueError("wav.scp gives no audio for it")
-        if not self.source.endswith("|"):
-            return load_audio(self.source)
-        command = ["bash", "-o", "pipefail", "-c", self.source.removesuffix("|")]
-        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-        if result.returncode != 0:
-            said = " ".join(result.stderr.decode(errors="replace").split())[-300:]
-            raise ValueError(f"`{self.source}` exited with status {result.returncode}: {said}")
-        return decode_audio(io.BytesIO(result.stdout), f"`{self.source}`")
+def with_speakers[T](rows: Iterable[tuple[str, T]], folder: Path) -> Iterator[tuple[str, T, str]]:
+    path = folder / "utt2spk"
+    unlisted = "" if path.exists() and any(stream_table(path)) else DEFAULT_SPEAKER
+    for id, row, speaker in join_sorted(rows, optional_table(path)):
+        yield id, row, speaker or unlisted
 
 
-def _cut(samples: np.ndarray, times: str) -> np.ndarray:
-    seconds = len(samples) / SAMPLE_RATE
-    try:
-        start, end = map(float, times.split())
-    except ValueError:
-        raise ValueError(f"expected `start end` in seconds, not {times!r}") from None
-    if end == -1:  # Kaldi's way to say "to the end"
-        end = seconds
-    if not (math.isfinite(end) and 0 <= start < end):
-        raise ValueError(f"the times {times} are reversed or negative")
-    if start >= seconds or end > seconds + MAX_OVERHANG:
-        raise ValueError(f"the times {times} lie outside a recording of {seconds:.2f} s")
-    return checked(samples[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)], times)
-
-
-def read_recordings(folder: Path) -> list[Recording]:
-    sources = read_table(folder / "wav.scp")
+def _audio_by_id(folder: Path) -> Iterable[tuple[str, tuple[str, str]]]:
+    sources = ((id, resolve(source, folder)) for id, source in sorted_table(folder / "wav.scp"))
     if not (folder / "segments").exists():
-        return [Recording(source, {id: None}) for id, source in sources.items()]
-    segments: dict[str, dict[str, str | None]] = defaultdict(dict)
-    for id, value in read_table(folder / "segments").items():
-        recording, *times = value.split() or [""]
-        segments[recording][id] = " ".join(times)
-    return [Recording(sources.get(recording), cuts) for recording, cuts in segments.items()]
+        return ((id, (source, "")) for id, source in sources)
+
+    def by_recording() -> Iterator[tuple[str, tuple[str, str]]]:
+        for id, value in sorted_table(folder / "segments"):
+            recording, *times = value.split() or [""]
+            yield recording, (id, " ".join(times) or "missing")
+
+    joined = join_sorted(SortedRows(by_recording()), sources)
+    return SortedRows((id, (source or "", times)) for _, (id, times), source in joined)
 
 
-def read_optional_table(path: Path) -> dict[str, str]:
-    return read_table(path) if path.exists() else {}
+def resolve(source: str, folder: Path) -> str:
+    """A relative path starts at the working folder, as in Kaldi, or else at the directory or at
+    the recipe that holds it."""
+    path = split_location(source)[0]
+    if not source or source.endswith("|") or Path(path).is_absolute():
+        return source
+    bases = [Path.cwd(), folder.absolute(), *folder.absolute().parents[:2]]
+    return next((str(base / source) for base in bases if _is_file(base / path)), source)
 
 
-def audio_stamp(folder: Path) -> str:
-    """A hash that changes with the audio tables, or with any file that `wav.scp` names."""
+def write_directory(folder: Path, entries: Callable[[], Iterable[Entry]]) -> None:
+    """`entries` gives them in order of id, each time that it is called."""
+    write_table(folder / "utt2spk", ((e.id, e.speaker) for e in entries()))
+    write_table(folder / "text", ((e.id, e.text) for e in entries() if e.text))
+    if not any(entry.times for entry in entries()):
+        write_table(folder / "wav.scp", ((e.id, e.source) for e in entries()))
+        return
+    segments = ((e.id, f"{fingerprint(e.source)} {e.times or '0 -1'}") for e in entries())
+    write_table(folder / "segments", segments)
+    sources = SortedRows((fingerprint(entry.source), entry.source) for entry in entries())
+    write_table(folder / "wav.scp", (row for row, _ in groupby(sources)))
+
+
+def scp_stamp(path: Path) -> str:
+    """A hash that changes with an scp file, or with any file that it names."""
     digest = hashlib.sha256()
-    for name in ("wav.scp", "segments", "utt2spk"):
-        if not (folder / name).exists():
-            continue
-        for key, value in stream_table(folder / name):
-            stamps = list(map(file_stamp, _named_files(value))) if name == "wav.scp" else []
-            digest.update(repr((name, key, value, stamps)).encode())
+    for key, source in stream_table(path):
+        stamps = [file_stamp(file) for file in _named_files(resolve(source, path.parent))]
+        digest.update(repr((key, source, stamps)).encode())
     return digest.hexdigest()[:LENGTH]
 
 
 def _named_files(source: str) -> Iterator[Path]:
-    names = [source]
+    names = [source, split_location(source)[0]]
     if source.endswith("|"):
         names = ["".join(parts) for parts in re.findall(r"'(.*?)'|\"(.*?)\"|([^\s|<]+)", source)]
-    return (Path(name) for name in names if os.path.isfile(name))  # noqa: PTH113 (never raises)
+    return filter(_is_file, map(Path, dict.fromkeys(names)))
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (unlike `is_file`, it never raises)

@@ -15,6 +15,8 @@ class PiperSpeaker:
             import piper
         except ImportError:
             raise ValueError("making speech needs Piper: pip install piper-tts") from None
+        if voice.count("-") != 2:
+            raise ValueError(f"{voice!r} is not a Piper voice's name, such as en_US-john-medium")
         locale, name, quality = voice.split("-")
         stem = f"{locale.split('_')[0]}/{locale}/{name}/{quality}/{voice}.onnx"
         model, config = [
@@ -27,5 +29,5 @@ class PiperSpeaker:
 
     def speak(self, text: str, speed: float = 1.0) -> np.ndarray:
         chunks = self._voice.synthesize(text, self._config(length_scale=1 / speed))
-        samples = np.concatenate([chunk.audio_float_array for chunk in chunks])
+        samples = np.concatenate([np.zeros(0, "f4"), *(c.audio_float_array for c in chunks)])
         return load_audio((0.8 * samples, self._voice.config.sample_rate))  # room for resampling

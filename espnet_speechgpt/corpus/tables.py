@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from espnet_speechgpt.corpus.sorting import SortedRows
 from espnet_speechgpt.corpus.text import read_lines
 
 
@@ -12,18 +13,37 @@ def _split(line: str) -> tuple[str, str]:
     return key, "".join(value)
 
 
+def numbered_rows(path: Path) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Each key, with its place as `file:line` and its value."""
+    for number, line in read_lines(path):
+        key, value = _split(line)
+        yield key, (f"{path}:{number}", value)
+
+
 def stream_table(path: Path) -> Iterator[tuple[str, str]]:
     return (_split(line) for _, line in read_lines(path))
 
 
+def sorted_uniquely[T](rows: Iterable[tuple[str, tuple[str, T]]]) -> Iterator[tuple[str, T]]:
+    """Sort rows of (key, (place, value)), and refuse a key that appears twice."""
+    previous = None
+    for key, (place, value) in SortedRows(rows):
+        if key == previous:
+            raise ValueError(f"{place}: the id {key!r} appears twice")
+        previous = key
+        yield key, value
+
+
+def sorted_table(path: Path) -> Iterator[tuple[str, str]]:
+    return sorted_uniquely(numbered_rows(path))
+
+
+def optional_table(path: Path) -> Iterator[tuple[str, str]]:
+    return sorted_table(path) if path.exists() else iter(())
+
+
 def read_table(path: Path) -> dict[str, str]:
-    table: dict[str, str] = {}
-    for number, line in read_lines(path):
-        key, value = _split(line)
-        if key in table:
-            raise ValueError(f"{path}:{number}: the id {key!r} appears twice")
-        table[key] = value
-    return table
+    return dict(sorted_table(path))
 
 
 def write_table(path: Path, rows: Iterable[tuple[str, object]]) -> None:
@@ -32,10 +52,9 @@ def write_table(path: Path, rows: Iterable[tuple[str, object]]) -> None:
 
 
 def join_sorted[T](
-    rows: Iterable[tuple[str, T]], path: Path
+    rows: Iterable[tuple[str, T]], table: Iterator[tuple[str, str]]
 ) -> Iterator[tuple[str, T, str | None]]:
-    """Add each row's value in the table at `path`. Both must be sorted by key."""
-    table = stream_table(path)
+    """Add each row's value in `table`. Both must be sorted by key."""
     entry = next(table, None)
     for key, row in rows:
         while entry and entry[0] < key:

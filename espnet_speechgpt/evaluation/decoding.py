@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from espnet_speechgpt.corpus.formatted import FormattedSet, Utterance
-from espnet_speechgpt.corpus.text import normalize
+from espnet_speechgpt.corpus.mixing import spread
 from espnet_speechgpt.evaluation.settings import Counts
 from espnet_speechgpt.inference.engine import BATCH_SIZE, Engine
 from espnet_speechgpt.inference.reply import Reply
 from espnet_speechgpt.instruct.dialogues import Exchange
 from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.prompt.conversation import Task
+from espnet_speechgpt.text2unit.generator import Generator
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +40,16 @@ class SetDecoder:
         transcripts: dict[str, str],
         exchanges: Iterable[Exchange],
         wordings: Wordings,
+        generator: Generator | None = None,
     ) -> None:
         self._engine, self._manifest = engine, engine.manifest
+        self._generator, self._normalize = generator, engine.manifest.normalizer
         self._voice = engine.folder.voice_index(None)
         utterances = {utterance.id: utterance for utterance in corpus}
         self._items = [_Item(id, text, utterances.get(id)) for id, text in transcripts.items()]
         self._answers: dict[str, list[str]] = {}
         for question, answer in exchanges:
-            self._answers.setdefault(normalize(question), []).append(answer)
+            self._answers.setdefault(self._normalize(question), []).append(answer)
         self._instructions = {
             "transcribe": [self._manifest.instructions[Task.ASR]],
             "transcribe_new_instructions": wordings.asr_held_out,
@@ -56,7 +59,8 @@ class SetDecoder:
 
     def run(self, counts: Counts, folder: Path) -> None:
         for measure, count in counts.model_dump().items():
-            if items := _spread(self._eligible(measure), count):
+            eligible = self._eligible(measure)
+            if items := [eligible[index] for index in spread(len(eligible), count)]:
                 log.info("%s: %d utterances", measure, len(items))
                 with (folder / f"{measure}.jsonl").open("w", encoding="utf-8") as file:
                     for record in self._records(measure, items, folder):
@@ -67,10 +71,12 @@ class SetDecoder:
         task = needs.get(measure.partition("_")[0])
         if (task and task not in self._manifest.tasks) or self._instructions.get(measure) == []:
             return []
+        if measure == "text2unit" and not self._generator:
+            return []
         if task == Task.ASR:
             return self._items
         if measure == "chat":
-            return [item for item in self._items if normalize(item.text) in self._answers]
+            return [item for item in self._items if self._normalize(item.text) in self._answers]
         return [item for item in self._items if item.utterance and item.text]
 
     def _records(self, measure: str, items: list[_Item], folder: Path) -> Iterator[dict]:
@@ -86,7 +92,10 @@ class SetDecoder:
             record: dict = {"id": item.id, "reference": item.text, "text": reply.text}
             if measure == "chat":
                 record |= {"question": item.text, "transcript": reply.transcript}
-                record |= {"reference": reply.text, "answers": self._answers[normalize(item.text)]}
+                record |= {
+                    "reference": reply.text,
+                    "answers": self._answers[self._normalize(item.text)],
+                }
             if reply.audio is not None:
                 record["audio"] = f"{measure}/{number}.wav"
                 reply.save(folder / record["audio"])
@@ -98,6 +107,13 @@ class SetDecoder:
         engine, sampling = self._engine, self._manifest.sampling
         if measure.startswith("synthesize"):
             return engine.synthesize([i.text for i in batch], instructions, self._voice, sampling)
+        if self._generator and measure == "text2unit":
+            return [
+                Reply(audio=engine.vocode([units], self._voice))
+                if isinstance(units, list)
+                else Reply("", finish_reason="length")
+                for units in self._generator([item.text for item in batch])
+            ]
         clips = [item.samples() for item in batch]
         if measure.startswith("transcribe"):
             return engine.transcribe(clips, instructions, sampling)
@@ -112,8 +128,3 @@ class SetDecoder:
         assert item.utterance
         voices, speaker = self._engine.folder.voices, item.utterance.speaker
         return voices.index(speaker) if speaker in voices else self._voice
-
-
-def _spread(items: list[_Item], count: int | None) -> list[_Item]:
-    count = len(items) if count is None else min(count, len(items))
-    return [items[n * len(items) // count] for n in range(count)]

@@ -10,9 +10,9 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from espnet_speechgpt.artefacts.pretrained import load_pretrained
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
+from espnet_speechgpt.corpus.pauses import split_audio
 from espnet_speechgpt.devices import pick_device, pick_dtype
 from espnet_speechgpt.evaluation.settings import JudgeSettings
-from espnet_speechgpt.inference.pieces import split_audio
 
 WINDOW_SECONDS = 30  # Whisper hears no more at once
 TOKENS_PER_SECOND = 12  # twice fast speech; stops the loops that Whisper falls into on noise
@@ -20,7 +20,7 @@ BATCH_SIZE = 8
 
 
 class Judge:
-    def __init__(self, settings: JudgeSettings, device: str) -> None:
+    def __init__(self, settings: JudgeSettings, language: str | None, device: str) -> None:
         where = pick_device(device)
         dtype = pick_dtype(settings.precision, where)
         self._model = load_pretrained(WhisperForConditionalGeneration, settings.model, dtype=dtype)
@@ -28,7 +28,7 @@ class Judge:
         self._processor = WhisperProcessor.from_pretrained(settings.model)
         config = self._model.generation_config
         multilingual = getattr(config, "is_multilingual", False)
-        self._task = {"language": settings.language, "task": "transcribe"} if multilingual else {}
+        self._task = {"language": language, "task": "transcribe"} if multilingual else {}
         self._suppressed = list(config.suppress_tokens or [])
         tokenizer = self._processor.tokenizer
         numeral = re.compile("Ġ?[0-9]+")

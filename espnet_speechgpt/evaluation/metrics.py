@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 
 from rapidfuzz.distance import Levenshtein
 
-from espnet_speechgpt.corpus.text import normalize
-
 
 def words(text: str) -> list[str]:
-    return normalize(text).split()
+    return text.split()
 
 
 def characters(text: str) -> list[str]:
-    return list("".join(words(text)))
+    return list("".join(text.split()))
+
+
+METRICS = {"wer": words, "cer": characters}
 
 
 def error_rate(
@@ -22,7 +23,3 @@ def error_rate(
     pairs = [(split(r), split(h or "")) for r, h in zip(references, hypotheses, strict=True)]
     total = sum(len(reference) for reference, _ in pairs)
     return 100 * sum(Levenshtein.distance(*pair) for pair in pairs) / total if total else None
-
-
-def is_right(answer: str, expected: list[str]) -> bool:
-    return normalize(answer) in map(normalize, expected)

@@ -1,6 +1,7 @@
 """`RESULTS.md` and `results.json`."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from espnet_speechgpt.artefacts.versioned import write_versioned
@@ -14,22 +15,26 @@ _TITLES = {
     "chat": "spoken questions; errors are the spoken answer's, against its own text",
     "synthesize": "synthesis",
     "synthesize_new_instructions": "synthesis, instructions kept out of training",
+    "text2unit": "text-to-unit, vocoded",
     "resynthesize": "resynthesis",
     "recordings": "the judge on the recordings",
 }
 
 
-def write_report(expdir: Path, model: str, judge: str, folders: dict[str, Path]) -> str:
+def write_report(
+    expdir: Path, model: str, judge: str, metrics: Sequence[str], folders: dict[str, Path]
+) -> str:
     """Write both files from each test set's score folder, and return the Markdown."""
     sets = {name: json.loads((folder / SCORES).read_text()) for name, folder in folders.items()}
     lines = ["# Results", "", f"Decoded with `{model}/model`. `{judge}` judged the speech."]
     for name, measures in sets.items():
         lines += ["", f"## {name}", ""]
-        lines.append("| measure | utterances | WER % | CER % | right answers % | cut short |")
-        lines.append("|---|--:|--:|--:|--:|--:|")
+        rate_titles = "".join(f"{metric.upper()} % | " for metric in metrics)
+        lines.append(f"| measure | utterances | {rate_titles}right answers % | cut short |")
+        lines.append("|---|" + "--:|" * (len(metrics) + 3))
         for measure in filter(measures.__contains__, _TITLES):
             scores = measures[measure]
-            rates = [scores.get(key) for key in ("wer", "cer", "accuracy")]
+            rates = [scores.get(key) for key in (*metrics, "accuracy")]
             cells = ["" if rate is None else f"{rate:.1f}" for rate in rates]
             row = [_TITLES[measure], scores["utterances"], *cells, scores["cut_short"]]
             lines.append(f"| {' | '.join(map(str, row))} |")

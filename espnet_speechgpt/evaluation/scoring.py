@@ -2,13 +2,15 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from espnet_speechgpt.corpus.formatted import read_formatted
-from espnet_speechgpt.evaluation.metrics import characters, error_rate, is_right, words
+import soundfile
+
+from espnet_speechgpt.corpus.normalizer import Normalizer
+from espnet_speechgpt.evaluation.metrics import METRICS, error_rate
 from espnet_speechgpt.evaluation.report import SCORES
 
 if TYPE_CHECKING:
@@ -19,7 +21,13 @@ type Record = dict[str, Any]
 log = logging.getLogger(__name__)
 
 
-def score_set(decoded: Path, judge: Callable[[], "Judge"], folder: Path) -> None:
+def score_set(
+    decoded: Path,
+    judge: Callable[[], "Judge"],
+    normalize: Normalizer,
+    metrics: Sequence[str],
+    folder: Path,
+) -> None:
     """Write the scores, and each record again with the hypothesis that was scored."""
     scores = {}
     for path in sorted(decoded.glob("*.jsonl")):
@@ -30,26 +38,29 @@ def score_set(decoded: Path, judge: Callable[[], "Judge"], folder: Path) -> None
             log.info("%s: judging %d clips", path.stem, len(spoken))
             spell_numbers = not any(c.isdigit() for r in records for c in r["reference"])
             for batch in batched(spoken, 64):
-                clips = [read_formatted(decoded / record["audio"]) for record in batch]
+                clips = [soundfile.read(decoded / r["audio"], dtype="float32")[0] for r in batch]
                 for record, heard in zip(
                     batch, judge().transcribe(clips, spell_numbers), strict=True
                 ):
                     record["hypothesis"] = heard
         lines = [json.dumps(record, ensure_ascii=False) + "\n" for record in records]
         (folder / path.name).write_text("".join(lines), encoding="utf-8")
-        scores[path.stem] = _summary(records)
+        scores[path.stem] = summarize(records, normalize, metrics)
     (folder / SCORES).write_text(json.dumps(scores, indent=2))
 
 
-def _summary(records: list[Record]) -> dict[str, float | None]:
-    references, hypotheses = ([r[key] for r in records] for key in ("reference", "hypothesis"))
+def summarize(
+    records: list[Record], normalize: Normalizer, metrics: Sequence[str]
+) -> dict[str, float | None]:
+    references, hypotheses = (
+        [normalize(record[key] or "") for record in records] for key in ("reference", "hypothesis")
+    )
     summary = {
         "utterances": len(records),
-        "wer": error_rate(references, hypotheses, words),
-        "cer": error_rate(references, hypotheses, characters),
+        **{name: error_rate(references, hypotheses, METRICS[name]) for name in metrics},
         "cut_short": sum(record["finish_reason"] != "stop" for record in records),
     }
     if "answers" in records[0]:
-        right = sum(is_right(record["text"], record["answers"]) for record in records)
+        right = sum(normalize(r["text"]) in map(normalize, r["answers"]) for r in records)
         summary["accuracy"] = 100 * right / len(records)
     return summary

@@ -15,13 +15,13 @@ class Counts(Settings):
     chat: Count = None  # of the utterances that ask a question of the dialogue set
     synthesize: Count = 200
     synthesize_new_instructions: Count = 200
+    text2unit: Count = 200  # stage 6's units, through the vocoder
     resynthesize: Count = 200
     recordings: Count = 200  # the judge's own errors
 
 
 class JudgeSettings(Settings):
     model: str = "openai/whisper-base"
-    language: str | None = "en"  # `null` lets Whisper guess
     precision: Precision = "auto"
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
-from espnet_speechgpt.corpus.text import normalize
+from espnet_speechgpt.corpus.pauses import is_silent, split_audio
 from espnet_speechgpt.devices import autocast
-from espnet_speechgpt.inference.pieces import is_silent, split_audio, split_text
+from espnet_speechgpt.inference.pieces import split_text
 from espnet_speechgpt.inference.reply import Reply
-from espnet_speechgpt.prompt.conversation import SPANS, SPEECH, Request, Task, spans
+from espnet_speechgpt.prompt.conversation import CHAIN_TASK_FOR, SPANS, SPEECH, Request, Task, spans
 from espnet_speechgpt.prompt.grammar import FinishReason, ReplyGrammar
 from espnet_speechgpt.zoo.folder import ModelFolder
 from espnet_speechgpt.zoo.manifest import Sampling
@@ -30,12 +30,6 @@ REMEMBERED_CLIPS = 4096
 PIECE_SLACK = 1.1  # input this much longer than the longest in training still goes whole
 RESYNTHESIS_SECONDS = 30
 MIN_CONTINUATION = 25  # units; a finished sentence would otherwise be continued by nothing
-_CHAT_TASKS = {  # by (the question is spoken, the answer is spoken)
-    (True, True): Task.SPEECH_TO_SPEECH,
-    (True, False): Task.SPEECH_TO_TEXT,
-    (False, True): Task.TEXT_TO_SPEECH,
-    (False, False): Task.TEXT_TO_TEXT,
-}
 
 
 class Engine:
@@ -90,7 +84,7 @@ class Engine:
         for text, instruction in zip(texts, instructions, strict=True):
             pieces = split_text(text, self.manifest.piece_characters)
             if self.manifest.normalize_text:
-                pieces = list(filter(None, map(normalize, pieces)))
+                pieces = list(filter(None, map(self.manifest.normalizer, pieces)))
             groups.append(
                 [Request(Task.TTS, spans(instruction=instruction, text=p)) for p in pieces]
             )
@@ -114,7 +108,7 @@ class Engine:
         """Answer typed or spoken questions, in speech if there is a `voice`."""
         requests, transcripts = [], {}
         for number, question in enumerate(questions):
-            self._require(_CHAT_TASKS[not isinstance(question, str), voice is not None])
+            self._require(CHAIN_TASK_FOR[not isinstance(question, str), voice is not None])
             if isinstance(question, str):
                 prompt = spans(text=question)
             elif len(self._pieces(question)) == 1:
@@ -124,7 +118,7 @@ class Engine:
                 (transcripts[number],) = self.transcribe([question], [instruction], sampling)
                 prompt = spans(text=str(transcripts[number]))
             requests.append(
-                Request(_CHAT_TASKS[prompt[0].name == SPEECH, voice is not None], prompt)
+                Request(CHAIN_TASK_FOR[prompt[0].name == SPEECH, voice is not None], prompt)
             )
 
         replies = []

@@ -1,11 +1,11 @@
 """What goes into SpeechInstruct. A pass uses each source item once; 0.5 uses a random half."""
 
-from pathlib import Path
+from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from espnet_speechgpt.prompt.conversation import CHAIN_TASKS, Task
-from espnet_speechgpt.settings import Settings
+from espnet_speechgpt.settings import DataPath, Settings
 
 
 class DialoguePasses(Settings):
@@ -20,13 +20,19 @@ class DialoguePasses(Settings):
         return {task: getattr(self, task) for task in CHAIN_TASKS}
 
 
-class CrossModalMix(Settings):
+class StageMix(Settings):
+    speech_data: list[DataPath] = Field(default_factory=list)  # the release's files, one pass each
+
+
+class CrossModalMix(StageMix):
     pair_passes: float = Field(1, gt=0)
-    text_data: list[Path] = Field(default_factory=list)  # text-only dialogue sets, one pass each
+    text_data: list[DataPath] = Field(
+        default_factory=list
+    )  # text-only dialogue sets, one pass each
     dialogue_passes: DialoguePasses = DialoguePasses(text_to_text=1)
 
 
-class ChainMix(Settings):
+class ChainMix(StageMix):
     dialogue_passes: DialoguePasses = DialoguePasses.model_validate(dict.fromkeys(CHAIN_TASKS, 1))
     replay: NonNegativeFloat = 0.5  # ASR and TTS samples for each chain sample; the paper has 0
 
@@ -35,13 +41,25 @@ class SampleSettings(Settings):
     """How one sample is drawn, in either stage."""
 
     asr_probability: float = Field(0.5, ge=0, le=1)
-    wordings: Path | None = None
-    normalize_text: bool = False  # transcripts lose their case and punctuation
+    normalize_text: bool = False  # transcripts go through the language's normaliser
     casual_probability: float = Field(0, ge=0, le=1)  # the same, for a share of typed input
     reply_speakers: list[str] = Field(default_factory=list)  # others' speech is only listened to
     seed: NonNegativeInt = 0
 
 
+class SpeakingSettings(Settings):
+    """Where the dialogue set's speech comes from."""
+
+    means: Literal["recordings", "text2unit", "tts"] | None = None  # by default, what is set up
+    word_limit: PositiveInt | None = 35  # an answer must have fewer words
+    beam: PositiveInt = 5  # for text2unit
+    piper_voices: list[str] = Field(default_factory=list)  # for tts
+    commands: list[str] = Field(default_factory=list)  # for tts: text on stdin, audio on stdout
+
+
 class InstructSettings(SampleSettings):
+    speaking: SpeakingSettings = SpeakingSettings()
+    skip_bad_records: bool = False  # in text_data and speech_data
+    lm1: StageMix = StageMix()
     lm2: CrossModalMix = CrossModalMix()
     lm3: ChainMix = ChainMix()

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt
 
 from espnet_speechgpt.lm.store import pack, to_tokens
 from espnet_speechgpt.prompt.conversation import Conversation, Task, Turn
-from espnet_speechgpt.prompt.template import Run, Template
+from espnet_speechgpt.prompt.template import Role, Run, Template
 from espnet_speechgpt.settings import Settings
 
 BLOCK = 10_000  # conversations shuffled and packed together; memory doesn't grow beyond them
@@ -21,6 +21,7 @@ class RowSettings(Settings):
     length: int = Field(1024, ge=8)
     max_turns: PositiveInt | None = None  # of ASR and TTS in one chain; by default, all that fit
     loss_on: Literal["replies", "turns"] = "replies"  # `turns` leaves out only the system prompt
+    run_on: bool = False  # rows are blocks of the token stream, and ignore where samples end
 
 
 class RowBuilder:
@@ -36,9 +37,12 @@ class RowBuilder:
 
     def blocks(self, conversations: Iterable[Conversation]) -> Iterator[np.ndarray]:
         for block in batched(conversations, BLOCK):
+            if self._settings.run_on:
+                yield self._run_on([turn for conversation in block for turn in conversation])
+                continue
             samples, to_chain = [], []
             for conversation in self._rng.sample(block, len(block)):
-                if conversation[0].task in (Task.ASR, Task.TTS):
+                if all(turn.task in (Task.ASR, Task.TTS) for turn in conversation):
                     to_chain += conversation
                 else:
                     parts = list(self._samples(conversation, None))
@@ -47,6 +51,18 @@ class RowBuilder:
             samples += self._samples(to_chain, self._settings.max_turns)
             self._rng.shuffle(samples)
             yield pack(samples, self._settings.length)
+
+    def _run_on(self, turns: list[Turn]) -> np.ndarray:
+        """The released code's stage 1: every token is scored, and sees all before it in the row."""
+        samples = [
+            to_tokens([self._template.preamble(t.task), *self._template.turn(t)]) for t in turns
+        ]
+        self.kept.update(turn.task for turn in turns)
+        stream, length = np.concatenate(samples), self._settings.length
+        stream["role"] = Role.SCORED
+        stream["role"][::length] = Role.START
+        rows = np.split(stream, range(length, len(stream), length))
+        return pack([row for row in rows if len(row) > 1], length)
 
     def _samples(self, turns: list[Turn], max_turns: int | None) -> Iterator[np.ndarray]:
         """Join consecutive turns for as long as they fit in a row."""

@@ -20,7 +20,13 @@ class Task(StrEnum):
 
 
 SPEECH = "speech"  # the name of every span of units; spans with other names hold text
-CHAIN_TASKS = (Task.SPEECH_TO_SPEECH, Task.SPEECH_TO_TEXT, Task.TEXT_TO_SPEECH, Task.TEXT_TO_TEXT)
+CHAIN_TASK_FOR = {  # by (the question is spoken, the answer is spoken)
+    (True, True): Task.SPEECH_TO_SPEECH,
+    (True, False): Task.SPEECH_TO_TEXT,
+    (False, True): Task.TEXT_TO_SPEECH,
+    (False, False): Task.TEXT_TO_TEXT,
+}
+CHAIN_TASKS = tuple(CHAIN_TASK_FOR.values())
 # The spans of each task's prompt, and those of its reply.
 SPANS: dict[Task, tuple[list[str], list[str]]] = {
     Task.CONTINUATION: ([], [SPEECH]),

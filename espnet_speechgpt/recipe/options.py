@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from espnet_speechgpt.cluster.submit import LOCAL
+from espnet_speechgpt.corpus.checking import MAX_SECONDS, MIN_SECONDS
+from espnet_speechgpt.corpus.mixing import Mix, parse_mix
 from espnet_speechgpt.settings import override, read_yaml
 
 CONFIGS = {
+    "language": "the wordings, system prompt, text normaliser and error rates",
     "units": "stages 3 and 4: the encoder, its layer and k-means",
     "vocoder": "stage 5",
+    "text2unit": "stage 6; '' goes without this stage",
     "instruct": "stage 7: what goes into SpeechInstruct",
     "tokens": "stage 8: the backbone, the template and the rows",
     "lm1": "stage 9; '' goes without this stage",
@@ -37,6 +41,13 @@ def numbers(text: str) -> list[int]:
     return [int(word) for word in text.replace(",", " ").split()]
 
 
+def mix(text: str) -> Mix:
+    try:
+        return parse_mix(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     def option(name: str, kind: Any, default: Any, meaning: str, **more: Any) -> None:
         spellings = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"])  # as in ESPnet
@@ -51,16 +62,25 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     option("dry_run", boolean, "false", "only list what would run")
     option("ngpu", int, 0, "GPUs: 0 or 1", choices=(0, 1))
     option("num_nodes", int, 1, "machines: 1", choices=(1,))
-    option("nj", positive, 2, "parallel jobs for formatting and unit extraction")
+    option(
+        "nj", positive, 2, "parallel jobs for formatting, unit extraction and speaking dialogues"
+    )
     option("datadir", Path, "data", "Kaldi data directories, and dialogues/")
     option("dumpdir", Path, "dump", "audio, units and tokens")
     option("expdir", Path, "exp", "trained models and results")
     option("local_data_opts", str, "", "passed to local/data.sh")
-    option("train_set", str, "train", "the data directory to train on")
+    option("train_set", mix, "train", "the data directories to train on, as 'big small:3'")
+    for use in ("vocoder", "text2unit", "lm1"):
+        option(f"{use}_set", mix, "", f"for {use}, in place of --train_set")
     option("valid_set", str, "valid", "the data directory to validate on")
     option("test_sets", str.split, "test", "the data directories to decode and score")
-    option("min_wav_duration", float, 0.1, "seconds; training drops shorter utterances")
-    option("max_wav_duration", float, 30.0, "seconds; training drops longer utterances")
+    option("min_wav_duration", float, MIN_SECONDS, "seconds; training drops shorter utterances")
+    option(
+        "max_wav_duration",
+        float,
+        MAX_SECONDS,
+        "seconds; longer ones are cut if unlabelled, or dropped",
+    )
     for name, meaning in CONFIGS.items():
         option(f"{name}_config", str, "", f"YAML for {meaning}")
         option(f"{name}_args", str, "", "overrides, as '--name value ...'", action=_Accumulate)
@@ -94,6 +114,6 @@ def device_name(options: argparse.Namespace) -> str:
     return "cuda" if options.ngpu else "cpu"
 
 
-def launcher(options: argparse.Namespace) -> str:
+def launcher(gpus: int) -> str:
     """The command that `cmd.sh` exports for jobs with or without a GPU."""
-    return os.environ.get("cuda_cmd" if options.ngpu else "train_cmd") or LOCAL
+    return os.environ.get("cuda_cmd" if gpus else "train_cmd") or LOCAL

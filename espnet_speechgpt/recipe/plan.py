@@ -5,67 +5,28 @@ Nothing here imports torch or runs anything, so a rerun and `--dry_run` are quic
 
 import argparse
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from pydantic import NonNegativeInt, PositiveInt
-
 from espnet_speechgpt.artefacts.artefact import Artefact
-from espnet_speechgpt.artefacts.fingerprint import (
-    file_fingerprint,
-    fingerprint,
-    pretrained_fingerprint,
-)
+from espnet_speechgpt.artefacts.fingerprint import fingerprint, pretrained_fingerprint
+from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID
 from espnet_speechgpt.corpus.formatted import FormattedSet
-from espnet_speechgpt.corpus.kaldi import audio_stamp
-from espnet_speechgpt.corpus.tables import stream_table
-from espnet_speechgpt.evaluation.settings import Counts, EvaluationSettings
-from espnet_speechgpt.instruct.settings import InstructSettings
-from espnet_speechgpt.instruct.wordings import Wordings
-from espnet_speechgpt.lm.tokenize import RowSettings
-from espnet_speechgpt.prompt.template import TemplateText
-from espnet_speechgpt.recipe.options import config
-from espnet_speechgpt.settings import Settings
+from espnet_speechgpt.corpus.mixing import Mix
+from espnet_speechgpt.evaluation.settings import Counts
+from espnet_speechgpt.recipe.setup import Setup
 from espnet_speechgpt.training.options import HARMLESS
-from espnet_speechgpt.units.codebook import Codebook, UnitSettings
-from espnet_speechgpt.zoo.manifest import InferenceSettings
+from espnet_speechgpt.units.codebook import Codebook
+from espnet_speechgpt.units.dump import UnitDump
 
 LM_STAGES = {"lm1": 9, "lm2": 10, "lm3": 11}
+PARTS = (TRAIN, VALID)
 
 
-class TokenSettings(Settings):
-    backbone: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
-    layers: PositiveInt | None = None  # keep only the first few
-    prune_vocabulary: bool = False  # keep only the tokens of the training texts, and single bytes
-    template: str = "paper"  # or `compact`, or a file
-    seed: NonNegativeInt = 0
-    lm1: RowSettings = RowSettings(length=2048)
-    lm2: RowSettings = RowSettings()
-    lm3: RowSettings = RowSettings()
-
-
-class Plan:
+class Plan(Setup):
     def __init__(self, options: argparse.Namespace) -> None:
-        self.options = options
-        self.unit_settings = self._settings(UnitSettings, "units")
-        self.instruct_settings = self._settings(InstructSettings, "instruct")
-        self.token_settings = self._settings(TokenSettings, "tokens")
-        self.inference_settings = self._settings(InferenceSettings, "inference")
-        self.evaluation_settings = self._settings(EvaluationSettings, "evaluation")
-        self.training_configs = {name: config(options, name) for name in ("vocoder", *LM_STAGES)}
-        self.wordings = Wordings.load(self.instruct_settings.wordings)
-        self.template = TemplateText.load(self.token_settings.template)
-        self.train, self.valid = options.train_set, options.valid_set
-        self.sets = list(dict.fromkeys([self.train, self.valid, *options.test_sets]))
-        self.lm_stages = [n for n in LM_STAGES if n == "lm2" or getattr(options, f"{n}_config")]
-
-    def _settings[T: Settings](self, kind: type[T], name: str) -> T:
-        source = getattr(self.options, f"{name}_config") or f"--{name}_args"
-        return kind.parse(config(self.options, name), source)
-
-    def dialogues(self, split: str) -> Path | None:
-        path = self.options.datadir / "dialogues" / f"{split}.jsonl"
-        return path if path.exists() else None
+        super().__init__(options)
+        self._normalizer = self.language.normalizer.model_dump()
+        self._wordings = fingerprint([self.wordings.asr, self.wordings.tts])
 
     @cached_property
     def audio(self) -> dict[str, Artefact]:
@@ -75,64 +36,121 @@ class Plan:
                 "audio",
                 name,
                 2,
-                tables=audio_stamp(self.options.datadir / name),
+                tables=self.sources.audio_stamp(name),
                 # A test set is never filtered by length.
-                seconds=limits if name in (self.train, self.valid) else None,
+                seconds=limits if name in self.sources.encoded else None,
             )
             for name in self.sets
+            if not self.sources.units_file(name)
         }
 
     @cached_property
     def text(self) -> dict[str, Artefact]:
         return {
-            name: self._dump(
-                "text", name, 2, table=_table_hash(self.options.datadir / name / "text")
-            )
+            name: self._dump("text", name, 2, table=self.sources.table_hash(name, "text"))
             for name in self.sets
         }
 
     @cached_property
     def codebook(self) -> Artefact:
-        settings = self.unit_settings.model_dump()
-        settings["encoder"] = self._pretrained(self.unit_settings.encoder)
-        return self._exp("codebook", 3, audio=self._heard(self.train), **settings)
+        units = self.unit_settings
+        if not self.has_encoder:
+            return self._exp("codebook", 3, num_units=units.num_units, layer=units.layer)
+        settings = units.model_dump() | {
+            "encoder": self._pretrained(units.encoder),
+            "centroids": self.sources.hash(units.centroids),
+        }
+        mix = {} if units.centroids else self.sources.train
+        audio = [(self._heard(name), weight) for name, weight in mix.items()]
+        return self._exp("codebook", 3, audio=audio, **settings)
 
     @cached_property
     def units(self) -> dict[str, Artefact]:
-        shared = {"codebook": self._centroids, "precision": self.unit_settings.precision}
+        def source(name: str) -> dict[str, Any]:
+            if name in self.audio:
+                return {"audio": self._heard(name), "precision": self.unit_settings.precision}
+            return {"given": self.sources.units_stamp(name)}
+
         return {
-            name: self._dump("units", name, 4, audio=self._heard(name), **shared)
-            for name in (self.train, self.valid)
+            name: self._dump("units", name, 4, codebook=self._centroids, **source(name))
+            for name in self.sources.encoded
         }
 
     @cached_property
     def vocoder(self) -> Artefact:
-        return self._exp("vocoder", 5, units=self.units[self.train].key, **self._shaping("vocoder"))
+        units = self._speech(self.sources.vocoder)
+        return self._exp("vocoder", 5, units=units, **self._shaping("vocoder"))
 
-    def instruct(self, stage: str, name: str) -> Artefact:
-        """The conversations of one LM stage, from the training or the validation set."""
-        made_from: dict[str, Any] = {"units": self.units[name].key}
-        if stage != "lm1":
-            settings = self.instruct_settings
-            made_from |= settings.model_dump(exclude={"lm2", "lm3", "wordings"}) | {
-                "mix": getattr(settings, stage).model_dump(exclude={"text_data"}),
-                "text": self.text[name].key,
-                "wordings": fingerprint([self.wordings.asr, self.wordings.tts]),
-                "dialogues": _hash(self.dialogues("train" if name == self.train else "valid")),
-                "text_data": self._text_data if stage == "lm2" else [],
+    def text2unit_pairs(self, with_valid: bool = True) -> Artefact:
+        return self._dump(
+            "text2unit",
+            "pairs",
+            6,
+            train=self._pairs(self.sources.text2unit),
+            valid=self._pairs(self.sources.valid) if with_valid else None,
+            normalizer=self._normalizer,
+            **self.pair_settings.model_dump(),
+        )
+
+    @cached_property
+    def text2unit(self) -> Artefact:
+        pairs = self.text2unit_pairs(with_valid=False).key
+        return self._exp("text2unit", 6, pairs=pairs, **self._shaping("text2unit"))
+
+    def spoken(self, part: str) -> Artefact | None:
+        """The dialogue set with its speech, if any LM stage needs it."""
+        dialogues, speaking = self.sources.dialogues(part), self.instruct_settings.speaking
+        if not dialogues or not any(map(self.spoken_tasks, self.lm_stages)):
+            return None
+        made_from: dict[str, Any] = {"means": self.means, "word_limit": speaking.word_limit}
+        if self.means == "text2unit":
+            made_from |= {"generator": self.text2unit.key, "beam": speaking.beam}
+        elif self.means == "tts":
+            made_from |= speaking.model_dump(include={"piper_voices", "commands"})
+            made_from |= {"codebook": self._centroids, "precision": self.unit_settings.precision}
+        else:
+            made_from |= {
+                "pairs": self._pairs(dict.fromkeys(self.recorded_in(part), 1)),
+                "reply_speakers": self.instruct_settings.reply_speakers,
+                "normalizer": self._normalizer,
             }
-            if name != self.train:  # its dialogues also draw on the training recordings
-                made_from["train"] = self.instruct(stage, self.train).key
-        return self._dump("instruct", f"{stage}-{name}", 7, **made_from)
+        return self._dump("spoken", part, 7, dialogues=self.sources.hash(dialogues), **made_from)
+
+    def instruct(self, stage: str, part: str) -> Artefact:
+        """The conversations of one LM stage, for training or validation."""
+        settings, mix = self.instruct_settings, self.mix(stage, part)
+        made_from: dict[str, Any] = {
+            "speech_data": self._files(stage, "speech_data"),
+            "num_units": self.unit_settings.num_units,
+            "seed": settings.seed,
+        }
+        if stage == "lm1":
+            made_from["units"] = self._speech(mix)
+        else:
+            spoken = self.spoken(part) if self.spoken_tasks(stage) else None
+            made_from |= settings.model_dump(exclude={*LM_STAGES, "speaking", "skip_bad_records"})
+            made_from |= {
+                "mix": getattr(settings, stage).model_dump(exclude={"text_data", "speech_data"}),
+                "pairs": self._pairs(mix),
+                "wordings": self._wordings,
+                "normalizer": self._normalizer,
+                "dialogues": self.sources.hash(self.sources.dialogues(part)),
+                "spoken": spoken and spoken.key,
+                "text_data": self._files("lm2", "text_data") if stage == "lm2" else None,
+                "replayed": self._files("lm2", "speech_data"),
+            }
+        return self._dump("instruct", f"{stage}-{part}", 7, **made_from)
 
     @cached_property
     def backbone(self) -> Artefact:
         settings = self.token_settings
         texts = [
-            self.text[self.train].key,
-            _hash(self.dialogues("train")),
-            self._text_data,
-            fingerprint([self.wordings.asr, self.wordings.tts]),
+            [self.text[name].key for name in self.sources.train],
+            self.sources.hash(self.sources.dialogues(TRAIN)),
+            self._files("lm2", "text_data"),
+            [self._files(stage, "speech_data") for stage in ("lm2", "lm3")],
+            self._wordings,
+            self._normalizer,
         ]
         return self._exp(
             "backbone",
@@ -145,17 +163,17 @@ class Plan:
             seed=settings.seed,
         )
 
-    def tokens(self, stage: str, name: str) -> Artefact:
-        inputs = {"conversations": self.instruct(stage, name).key, "backbone": self.backbone.key}
+    def tokens(self, stage: str, part: str) -> Artefact:
+        inputs = {"conversations": self.instruct(stage, part).key, "backbone": self.backbone.key}
         rows = getattr(self.token_settings, stage).model_dump()
-        return self._dump("tokens", f"{stage}-{name}", 8, **inputs, **rows)
+        return self._dump("tokens", f"{stage}-{part}", 8, **inputs, **rows)
 
     def start_of(self, stage: str) -> Artefact:
         index = self.lm_stages.index(stage)
         return self.lm(self.lm_stages[index - 1]) if index else self.backbone
 
     def lm(self, stage: str) -> Artefact:
-        inputs = {"start": self.start_of(stage).key, "tokens": self.tokens(stage, self.train).key}
+        inputs = {"start": self.start_of(stage).key, "tokens": self.tokens(stage, TRAIN).key}
         return self._exp(stage, LM_STAGES[stage], **inputs, **self._shaping(stage))
 
     @cached_property
@@ -167,26 +185,45 @@ class Plan:
         return self.evaluation_settings.counts_by_set.get(name, self.evaluation_settings.counts)
 
     def decode(self, name: str) -> Artefact:
+        beam = self.instruct_settings.speaking.beam
         return self._exp(
             f"decode-{name}",
             13,
             model=self.pack.key,
+            text2unit=[self.text2unit.key, beam] if self.has_text2unit else None,
             audio=self._heard(name),
             text=self.text[name].key,
-            dialogues=[_hash(self.dialogues(split)) for split in ("train", "valid", "test")],
+            dialogues=[self.sources.hash(self.sources.dialogues(p)) for p in (*PARTS, TEST)],
             instructions=fingerprint([self.wordings.asr_held_out, self.wordings.tts_held_out]),
             counts=self.counts(name).model_dump(),
         )
 
     def score(self, name: str) -> Artefact:
         judge = self.evaluation_settings.judge
-        settings = judge.model_dump() | {"model": self._pretrained(judge.model)}
-        return self._exp(f"score-{name}", 14, decoded=self.decode(name).key, judge=settings)
+        return self._exp(
+            f"score-{name}",
+            14,
+            decoded=self.decode(name).key,
+            judge=judge.model_dump() | {"model": self._pretrained(judge.model)},
+            **self.language.model_dump(include={"code", "metrics", "normalizer"}),
+        )
 
     def _heard(self, name: str) -> str:
         """The samples' own hash, so that a corpus that only moved changes nothing after stage 2."""
         audio = self.audio[name]
         return FormattedSet(audio.path).fingerprint if audio.done else audio.key
+
+    def _speech(self, mix: Mix) -> list[tuple[str, float]]:
+        def identify(name: str) -> str:
+            units = self.units[name]
+            if name in self.audio or not units.done:
+                return units.key
+            return UnitDump(units.path).source + self._centroids  # as for audio that moved
+
+        return [(identify(name), weight) for name, weight in mix.items()]
+
+    def _pairs(self, mix: Mix) -> list[object]:
+        return [self._speech(mix), [self.text[name].key for name in mix]]
 
     @cached_property
     def _centroids(self) -> str:
@@ -194,9 +231,9 @@ class Plan:
         codebook = self.codebook
         return Codebook.read(codebook.path).fingerprint if codebook.done else codebook.key
 
-    @cached_property
-    def _text_data(self) -> list[str]:
-        return list(map(file_fingerprint, self.instruct_settings.lm2.text_data))
+    def _files(self, stage: str, setting: str) -> list[str | None]:
+        paths = getattr(getattr(self.instruct_settings, stage), setting)
+        return list(map(self.sources.hash, paths))
 
     def _shaping(self, name: str) -> dict[str, Any]:
         # After running out of memory, a training goes on with a smaller micro-batch.
@@ -213,14 +250,3 @@ class Plan:
 
     def _exp(self, name: str, stage: int, /, **made_from: Any) -> Artefact:
         return Artefact(self.options.expdir, name, stage, made_from)
-
-
-def _hash(path: Path | None) -> str | None:
-    return file_fingerprint(path) if path else None
-
-
-def _table_hash(path: Path) -> str | None:
-    """The same for any order of lines and any line ending."""
-    if not path.exists():
-        return None
-    return f"{sum(int(fingerprint(row), 16) for row in stream_table(path)):x}"

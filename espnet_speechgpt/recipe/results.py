@@ -2,12 +2,14 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from espnet_speechgpt.artefacts.whole import point
+from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.evaluation.report import write_report
@@ -16,7 +18,7 @@ from espnet_speechgpt.lm.store import TokenStore
 from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.recipe.options import device_name
 from espnet_speechgpt.recipe.plan import Plan
-from espnet_speechgpt.recipe.samples import LONGEST
+from espnet_speechgpt.recipe.tokens import LONGEST
 from espnet_speechgpt.recipe.work import Work
 from espnet_speechgpt.units.dump import UnitDump
 from espnet_speechgpt.zoo.archive import write_zip
@@ -41,10 +43,13 @@ def pack(plan: Plan) -> Iterator[Work]:
 
 
 def _manifest(plan: Plan) -> Manifest:
-    stores = {stage: plan.tokens(stage, plan.train).require() for stage in plan.lm_stages}
+    stores = {stage: plan.tokens(stage, TRAIN).require() for stage in plan.lm_stages}
     longest = json.loads((stores["lm2"] / LONGEST).read_text())
-    seconds = FormattedSet(plan.audio[plan.train].require()).speaker_seconds
-    speakers = plan.instruct_settings.reply_speakers or list(seconds)
+    seconds: Counter[str] = Counter()
+    for name in plan.sources.vocoder:
+        seconds.update(FormattedSet(plan.audio[name].require()).speaker_seconds)
+    speakers = [s for s in plan.instruct_settings.reply_speakers if s in seconds] or list(seconds)
+    per_second = UnitDump(plan.units[next(iter(plan.sources.vocoder))].require()).per_second
     last_lm = plan.training_configs[plan.lm_stages[-1]]
     return Manifest(
         tasks=sorted(
@@ -55,7 +60,8 @@ def _manifest(plan: Plan) -> Manifest:
         instructions={Task.ASR: plan.wordings.asr[0], Task.TTS: plan.wordings.tts[0]},
         trained_with_ctc=bool(last_lm.get("model_conf", {}).get("ctc_weight")),
         normalize_text=plan.instruct_settings.normalize_text,
-        piece_seconds=longest["units"] / UnitDump(plan.units[plan.train].require()).per_second,
+        normalizer=plan.language.normalizer,
+        piece_seconds=longest["units"] / per_second,
         piece_characters=longest["characters"],
         piece_units=longest["units"],
     )
@@ -81,15 +87,24 @@ def decode(plan: Plan) -> Iterator[Work]:
 
     def fill(name: str, folder: Path) -> None:
         from espnet_speechgpt.evaluation.decoding import SetDecoder
+        from espnet_speechgpt.text2unit.generator import Generator
 
         corpus = FormattedSet(plan.audio[name].require())
         transcripts = read_table(plan.text[name].require() / "text")
         if not any(utterance.id in transcripts for utterance in corpus):
             raise ValueError(f"{plan.options.datadir / name}/text has nothing to score against")
-        files = filter(None, map(plan.dialogues, ("train", "valid", "test")))
+        files = filter(None, map(plan.sources.dialogues, (TRAIN, VALID, TEST)))
         # A later turn's answer depends on the earlier ones, which a lone recording lacks.
-        exchanges = [dialogue[0] for path in files for dialogue in read_dialogues(path)]
-        decoder = SetDecoder(model().engine, corpus, transcripts, exchanges, plan.wordings)
+        exchanges = (dialogue[0] for path in files for dialogue in read_dialogues(path))
+        generator = None
+        if plan.has_text2unit:
+            beam = plan.instruct_settings.speaking.beam
+            generator = Generator(
+                plan.text2unit.require() / "model", device_name(plan.options), beam
+            )
+        decoder = SetDecoder(
+            model().engine, corpus, transcripts, exchanges, plan.wordings, generator
+        )
         decoder.run(plan.counts(name), folder)
 
     for name in plan.options.test_sets:
@@ -101,12 +116,13 @@ def score(plan: Plan) -> Iterator[Work]:
     def judge() -> "Judge":
         from espnet_speechgpt.evaluation.judge import Judge
 
-        return Judge(plan.evaluation_settings.judge, device_name(plan.options))
+        return Judge(plan.evaluation_settings.judge, plan.language.code, device_name(plan.options))
 
     def fill(name: str, folder: Path) -> None:
         from espnet_speechgpt.evaluation.scoring import score_set
 
-        score_set(plan.decode(name).require(), judge, folder)
+        language = plan.language
+        score_set(plan.decode(name).require(), judge, language.normalizer, language.metrics, folder)
 
     for name in plan.options.test_sets:
         yield Work(plan.score(name), partial(fill, name))
@@ -116,5 +132,7 @@ def report(plan: Plan) -> None:
     point_at_model(plan)
     scores = {name: plan.score(name).path for name in plan.options.test_sets}
     judge = plan.evaluation_settings.judge.model
-    text = write_report(plan.options.expdir, plan.pack.path.name, judge, scores)
+    text = write_report(
+        plan.options.expdir, plan.pack.path.name, judge, plan.language.metrics, scores
+    )
     log.info("\n%s", text, extra={"indent": ""})

@@ -1,7 +1,6 @@
-"""Stages 1 to 4: from a corpus to units."""
+"""Stages 1 to 4: from corpora to units."""
 
 import logging
-import math
 import shlex
 import subprocess
 from collections.abc import Iterator
@@ -9,14 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from espnet_speechgpt.cluster.submit import JOB, submit
-from espnet_speechgpt.corpus.formatted import FormattedSet, format_set
-from espnet_speechgpt.corpus.kaldi import read_optional_table
-from espnet_speechgpt.corpus.tables import write_table
+from espnet_speechgpt.corpus.formatted import FormattedSet
+from espnet_speechgpt.corpus.formatting import list_recordings, merge_formatted
+from espnet_speechgpt.corpus.tables import optional_table, write_table
+from espnet_speechgpt.instruct.pairs import PairSource
 from espnet_speechgpt.recipe.options import device_name, launcher
 from espnet_speechgpt.recipe.plan import Plan
 from espnet_speechgpt.recipe.work import Work
 from espnet_speechgpt.units.codebook import Codebook
 from espnet_speechgpt.units.dump import merge_shards
+from espnet_speechgpt.units.given import import_units
 
 log = logging.getLogger(__name__)
 
@@ -32,29 +33,38 @@ def prepare_data(plan: Plan) -> None:
 def format_data(plan: Plan) -> Iterator[Work]:
     for name in plan.sets:  # the text first, as a fault in it is quicker to find
         yield Work(plan.text[name], partial(_format_text, plan, name))
-    for name in plan.sets:
-        yield Work(plan.audio[name], partial(_format_audio, plan, name))
+    for name, audio in plan.audio.items():
+        yield Work(audio, partial(_format_audio, plan, name), resumes=True)
 
 
 def _format_text(plan: Plan, name: str, folder: Path) -> None:
-    table = read_optional_table(plan.options.datadir / name / "text")
-    write_table(folder / "text", sorted(table.items()))
+    write_table(folder / "text", optional_table(plan.options.datadir / name / "text"))
 
 
 def _format_audio(plan: Plan, name: str, folder: Path) -> None:
-    shortest, longest = plan.audio[name].made_from["seconds"] or (0, math.inf)
-    format_set(plan.options.datadir / name, folder, shortest, longest, plan.options.nj)
+    source, audio = plan.options.datadir / name, plan.audio[name]
+    jobs = min(plan.options.nj, list_recordings(source, folder))
+    arguments = [folder, *(audio.made_from["seconds"] or []), "--job", JOB, "--jobs", jobs]
+    submit(launcher(gpus=0), folder, "format_audio", arguments, 0, jobs)
+    merge_formatted(source, folder, jobs, audio.path)
 
 
 def learn_units(plan: Plan) -> Iterator[Work]:
+    settings = plan.unit_settings
+
+    def note_outside(folder: Path) -> None:
+        log.info("the units come from files, so there is no encoder and nothing to learn")
+        Codebook.outside(settings).write(folder)
+
     def fill(folder: Path) -> None:
-        corpus = FormattedSet(plan.audio[plan.train].require())
+        mix = {} if settings.centroids else plan.sources.train
+        corpora = [(FormattedSet(plan.audio[name].require()), mix[name]) for name in mix]
         from espnet_speechgpt.devices import pick_device
         from espnet_speechgpt.units.kmeans import learn_codebook
 
-        learn_codebook(corpus, plan.unit_settings, folder, pick_device(device_name(plan.options)))
+        learn_codebook(corpora, settings, folder, pick_device(device_name(plan.options)))
 
-    yield Work(plan.codebook, fill)
+    yield Work(plan.codebook, fill if plan.has_encoder else note_outside)
 
 
 def extract_units(plan: Plan) -> Iterator[Work]:
@@ -63,10 +73,17 @@ def extract_units(plan: Plan) -> Iterator[Work]:
 
 
 def _extract(plan: Plan, name: str, folder: Path) -> None:
-    options = plan.options
-    corpus, codebook = FormattedSet(plan.audio[name].require()), plan.codebook.require()
+    options, codebook = plan.options, plan.codebook.require()
+    if given := plan.sources.units_file(name):
+        import_units(given, Codebook.read(codebook), folder)
+        return
+    corpus = FormattedSet(plan.audio[name].require())
     jobs = min(options.nj, corpus.size)
     arguments = [codebook, corpus.folder, folder, "--job", JOB, "--jobs", jobs]
     arguments += ["--device", device_name(options), "--precision", plan.unit_settings.precision]
-    submit(launcher(options), folder, "extract_units", arguments, options.ngpu, jobs)
+    submit(launcher(options.ngpu), folder, "extract_units", arguments, options.ngpu, jobs)
     merge_shards(corpus, Codebook.read(codebook), folder, jobs)
+
+
+def pairs_of(plan: Plan, name: str) -> PairSource:
+    return PairSource(plan.units[name].require(), plan.text[name].require() / "text")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from espnet_speechgpt.recipe import results, samples, speech, trainings
+from espnet_speechgpt.recipe import conversations, results, speech, tokens, trainings
 from espnet_speechgpt.recipe.plan import Plan
 from espnet_speechgpt.recipe.work import Work
 
@@ -18,7 +18,13 @@ class Stage(NamedTuple):
     title: str
     work: Callable[[Plan], Iterable[Work]] = lambda plan: ()  # each piece is done only once
     always: Callable[[Plan], None] | None = None  # runs after the work, every time
-    if_empty: str = "this recipe has no config for it"
+    if_skipped: str = "this recipe has no config for it"
+    applies: Callable[[Plan], bool] = lambda plan: True
+
+
+def _with_vocoder(title: str, work: Callable, always: Callable | None = None) -> Stage:
+    reason = "it needs audio, and the units came from files"
+    return Stage(title, work, always, reason, lambda plan: plan.has_vocoder)
 
 
 STAGES = {
@@ -26,17 +32,19 @@ STAGES = {
     2: Stage("check and format it", speech.format_data),
     3: Stage("learn the k-means codebook", speech.learn_units),
     4: Stage("extract units", speech.extract_units),
-    5: Stage("train the vocoder", trainings.train_vocoder),
-    6: Stage("train text-to-unit", if_empty="dialogues take their speech from recordings"),
-    7: Stage("build SpeechInstruct", samples.build_instruct),
-    8: Stage("expand the vocabulary, tokenise", samples.tokenize),
+    5: _with_vocoder("train the vocoder", trainings.train_vocoder),
+    6: Stage(
+        "train text-to-unit", trainings.train_text2unit, applies=lambda plan: plan.has_text2unit
+    ),
+    7: Stage("build SpeechInstruct", conversations.build_instruct),
+    8: Stage("expand the vocabulary, tokenise", tokens.tokenize),
     9: Stage("LM stage 1, modality adaptation", partial(trainings.train_lm, "lm1")),
     10: Stage("LM stage 2, cross-modal instructions", partial(trainings.train_lm, "lm2")),
     11: Stage("LM stage 3, chain of modality", partial(trainings.train_lm, "lm3")),
-    12: Stage("pack", results.pack, results.point_at_model),
-    13: Stage("decode the test sets", results.decode, if_empty="there is no test set"),
-    14: Stage("score and report", results.score, results.report),
-    15: Stage("upload", if_empty="this release can't upload"),
+    12: _with_vocoder("pack", results.pack, results.point_at_model),
+    13: _with_vocoder("decode the test sets", results.decode),
+    14: _with_vocoder("score and report", results.score, results.report),
+    15: Stage("upload", if_skipped="this release can't upload", applies=lambda plan: False),
 }
 
 
@@ -49,9 +57,12 @@ def run_stage(number: int, options: argparse.Namespace) -> None:
         return
     stage, plan = STAGES[number], Plan(options)
     log.info("Stage %d: %s", number, stage.title, extra={"indent": ""})
+    if not stage.applies(plan):
+        log.info("skipped: %s", stage.if_skipped)
+        return
     pieces = list(stage.work(plan))
     if not pieces and not stage.always:
-        log.info("skipped: %s", stage.if_empty)
+        log.info("skipped: this recipe has nothing for it")
     for result, fill, resumes in pieces:
         if result.done:
             log.info("up to date: %s", result.path)

@@ -1,32 +1,63 @@
-"""Stages 5 and 9 to 11: each runs an ESPnet task from its YAML."""
+"""Stages 5, 6 and 9 to 11: each runs an ESPnet task from its YAML."""
 
+import random
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from espnet_speechgpt.cluster.submit import submit
+from espnet_speechgpt.corpus.entry import TRAIN, VALID
+from espnet_speechgpt.corpus.mixing import Mix
+from espnet_speechgpt.instruct.builder import repeated
 from espnet_speechgpt.recipe.options import launcher
 from espnet_speechgpt.recipe.plan import Plan
+from espnet_speechgpt.recipe.speech import pairs_of
 from espnet_speechgpt.recipe.work import Work
 from espnet_speechgpt.settings import write_yaml
+from espnet_speechgpt.text2unit.pairs import write_pairs
+from espnet_speechgpt.units.codebook import Codebook
 
 
 def train_vocoder(plan: Plan) -> Iterator[Work]:
     def fill(folder: Path) -> None:
-        inputs = {}
-        for part, name in (("train", plan.train), ("valid", plan.valid)):
-            inputs[f"{part}_audio"] = plan.audio[name].require()
-            inputs[f"{part}_units"] = plan.units[name].require()
+        inputs: dict[str, list] = {"train_weights": list(plan.sources.vocoder.values())}
+        for part, mix in ((TRAIN, plan.sources.vocoder), (VALID, plan.sources.valid)):
+            inputs[f"{part}_audio"] = [plan.audio[name].require() for name in mix]
+            inputs[f"{part}_units"] = [plan.units[name].require() for name in mix]
         _train(plan, "vocoder", "vocoder_train", inputs, folder)
 
     yield Work(plan.vocoder, fill, resumes=True)
 
 
+def train_text2unit(plan: Plan) -> Iterator[Work]:
+    settings = plan.pair_settings
+
+    def texts_and_units(mix: Mix, speakers: list[str]) -> Iterator[tuple[str, list[int]]]:
+        for name, weight in mix.items():
+            for pair in repeated(partial(pairs_of, plan, name), weight, random.Random(0)):
+                if not speakers or pair.speaker in speakers:
+                    yield pair.text, pair.units
+
+    def prepare(folder: Path) -> None:
+        train = partial(texts_and_units, plan.sources.text2unit, settings.speakers)
+        codebook = Codebook.read(plan.codebook.require())
+        valid = texts_and_units(plan.sources.valid, [])
+        write_pairs(folder, train, valid, settings, plan.language.normalizer, codebook)
+
+    def fill(folder: Path) -> None:
+        inputs = {"pairs": [plan.text2unit_pairs().require()]}
+        _train(plan, "text2unit", "text2unit_train", inputs, folder)
+
+    yield Work(plan.text2unit_pairs(), prepare)
+    yield Work(plan.text2unit, fill, resumes=True)
+
+
 def train_lm(stage: str, plan: Plan) -> Iterator[Work]:
     def fill(folder: Path) -> None:
         inputs = {
-            "train_tokens": plan.tokens(stage, plan.train).require(),
-            "valid_tokens": plan.tokens(stage, plan.valid).require(),
-            "backbone": plan.start_of(stage).require() / "model",
+            "train_tokens": [plan.tokens(stage, TRAIN).require()],
+            "valid_tokens": [plan.tokens(stage, VALID).require()],
+            "backbone": [plan.start_of(stage).require() / "model"],
         }
         _train(plan, stage, "lm_train", inputs, folder)
 
@@ -34,8 +65,10 @@ def train_lm(stage: str, plan: Plan) -> Iterator[Work]:
         yield Work(plan.lm(stage), fill, resumes=True)
 
 
-def _train(plan: Plan, name: str, module: str, inputs: dict[str, Path], folder: Path) -> None:
+def _train(plan: Plan, name: str, module: str, inputs: dict[str, list], folder: Path) -> None:
+    gpus = plan.options.ngpu
     write_yaml(folder / "train.yaml", plan.training_configs[name])
-    options = {"config": folder / "train.yaml", "output_dir": folder, "ngpu": plan.options.ngpu}
-    arguments = [f"--{option}={value}" for option, value in (options | inputs).items()]
-    submit(launcher(plan.options), folder, module, arguments, plan.options.ngpu)
+    arguments = [f"--config={folder / 'train.yaml'}", f"--output_dir={folder}", f"--ngpu={gpus}"]
+    for option, values in inputs.items():
+        arguments += [f"--{option}", *values]
+    submit(launcher(gpus), folder, module, arguments, gpus)

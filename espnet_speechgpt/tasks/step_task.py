@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,7 +16,7 @@ from espnet_speechgpt.devices import pick_device
 from espnet_speechgpt.settings import construct, with_numbers
 from espnet_speechgpt.training import checkpoint
 from espnet_speechgpt.training.batches import Dataset, TrainBatches, ValidBatches
-from espnet_speechgpt.training.options import HARMLESS
+from espnet_speechgpt.training.options import DEFAULT_STEPS, HARMLESS
 from espnet_speechgpt.training.trainer import StepTrainer
 
 # Of ESPnet's common options, these act on our loop too. Setting any other is an error.
@@ -55,10 +56,15 @@ class StepTask(AbsTask):
             cls.check_required_command_args(args)
             logging.getLogger().setLevel(args.log_level)
             vars(args).update(with_numbers({k: v for k, v in vars(args).items() if "_conf" in k}))
+            steps_given = args.max_steps is not None
+            args.max_steps = args.max_steps if steps_given else DEFAULT_STEPS
             vars(args).update(cls.trainer.build_options(args).model_dump(mode="json"))
             shaping = cls._refuse_ignored_options(args) - HARMLESS
             facts = cls.describe_data(args)
             vars(args).update(facts)
+            if args.epochs and not steps_given:
+                items = args.epochs * len(cls.build_dataset(args, train=True))
+                args.max_steps = max(1, math.ceil(items / args.batch_size))
             cls._refuse_another_training(args, shaping | set(facts))
         super().main(args)
 
@@ -84,7 +90,7 @@ class StepTask(AbsTask):
             return
         earlier = yaml.safe_load((folder / "config.yaml").read_bytes())
         free = {*cls.path_options, "output_dir", "config", "dry_run", "ngpu"}
-        free |= {"max_steps", "micro_batch_size"}
+        free |= {"max_steps", "epochs", "micro_batch_size"}
         if changed := sorted(n for n in shaping - free if earlier.get(n) != getattr(args, n)):
             raise ValueError(
                 f"{folder} holds a training with another {', '.join(changed)}: "

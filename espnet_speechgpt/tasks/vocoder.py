@@ -13,7 +13,7 @@ from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.settings import construct
 from espnet_speechgpt.tasks.registry import register
 from espnet_speechgpt.tasks.step_task import StepTask
-from espnet_speechgpt.training.datasets import Clips
+from espnet_speechgpt.training.datasets import Clips, ClipSet
 from espnet_speechgpt.training.steps import VocoderTrainer
 from espnet_speechgpt.units.codebook import check_same_codebook
 from espnet_speechgpt.units.dump import UnitDump
@@ -31,9 +31,11 @@ class UnitVocoderTask(StepTask):
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group("Unit vocoder")
-        for part in ("train", "valid"):
-            group.add_argument(f"--{part}_audio", help="a formatted set")
-            group.add_argument(f"--{part}_units", help="its unit dump")
+        group.add_argument("--train_audio", nargs="+", help="formatted sets")
+        group.add_argument("--train_units", nargs="+", help="their unit dumps")
+        group.add_argument("--train_weights", nargs="+", type=float, help="default: 1 each")
+        group.add_argument("--valid_audio", help="a formatted set")
+        group.add_argument("--valid_units", help="its unit dump")
         tts_choices.add_arguments(group)
         adam = {"lr": 2e-4, "betas": [0.8, 0.99]}
         parser.set_defaults(optim_conf=adam, optim2="adamw", optim2_conf=dict(adam))
@@ -41,21 +43,29 @@ class UnitVocoderTask(StepTask):
 
     @classmethod
     def describe_data(cls, args: argparse.Namespace) -> dict[str, Any]:
-        dumps = {name: UnitDump(Path(name)) for name in (args.train_units, args.valid_units)}
+        for name in ("train_audio", "train_units"):  # a config may give one without a list
+            if isinstance(getattr(args, name), str):
+                setattr(args, name, [getattr(args, name)])
+        dumps = {name: UnitDump(Path(name)) for name in (*args.train_units, args.valid_units)}
         check_same_codebook({name: dump.codebook for name, dump in dumps.items()})
-        audio, units = FormattedSet(Path(args.train_audio)), dumps[args.train_units]
+        corpora = [FormattedSet(Path(name)) for name in args.train_audio]
+        if {len(args.train_units), len(args.train_weights or corpora)} != {len(corpora)}:
+            raise ValueError("give one unit dump and one weight for each --train_audio")
         return {
-            "data": audio.fingerprint,
-            "codebook": units.codebook,
-            "num_units": units.num_units,
-            "voices": sorted(audio.speaker_seconds),
+            "data": [corpus.fingerprint for corpus in corpora],
+            "codebook": dumps[args.valid_units].codebook,
+            "num_units": dumps[args.valid_units].num_units,
+            "voices": sorted({speaker for corpus in corpora for speaker in corpus.speaker_seconds}),
         }
 
     @classmethod
     def build_dataset(cls, args: argparse.Namespace, train: bool) -> Clips:
-        if train:
-            return Clips(Path(args.train_audio), Path(args.train_units), args.voices)
-        return Clips(Path(args.valid_audio), Path(args.valid_units), args.voices)
+        if not train:
+            return Clips(
+                [ClipSet(Path(args.valid_audio), Path(args.valid_units))], [1], args.voices
+            )
+        sets = list(map(ClipSet, map(Path, args.train_audio), map(Path, args.train_units)))
+        return Clips(sets, args.train_weights or [1] * len(sets), args.voices)
 
     @classmethod
     def build_model(cls, args: argparse.Namespace) -> ESPnetGANTTSModel:

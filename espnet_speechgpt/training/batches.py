@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from espnet2.iterators.abs_iter_factory import AbsIterFactory
 
+from espnet_speechgpt.corpus.mixing import spread
+
 type Batch = dict[str, torch.Tensor]
 
 
@@ -45,8 +47,7 @@ class ValidBatches(AbsIterFactory):
 
     def __init__(self, data: Dataset, micro_batch_size: int, most: int) -> None:
         self._data, self._micro_batch_size = data, micro_batch_size
-        count = min(len(data), most)
-        self._indices = [n * len(data) // count for n in range(count)]
+        self._indices = spread(len(data), most)
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> Iterator[Batch]:
         groups = batched(self._indices, self._micro_batch_size)

@@ -1,4 +1,4 @@
-"""What the LM and the vocoder train on."""
+"""What the LM, the vocoder and text-to-unit train on."""
 
 from pathlib import Path
 
@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from espnet_speechgpt.corpus.formatted import FormattedSet, read_formatted
+from espnet_speechgpt.corpus.archive import read_audio
+from espnet_speechgpt.corpus.formatted import FormattedSet
+from espnet_speechgpt.corpus.mixing import Mixture
 from espnet_speechgpt.corpus.tables import IndexedTable
 from espnet_speechgpt.lm.store import TokenStore
 from espnet_speechgpt.training.batches import Batch
@@ -27,31 +29,61 @@ class TokenRows:
         return {name: torch.from_numpy(rows[f].astype(np.int64)) for name, f in fields.items()}
 
 
-class Clips:
-    """Audio with its units. A speaker who isn't among `voices` counts as the first voice."""
+def _padded(columns: dict[str, list]) -> Batch:
+    batch = {}
+    for name, column in columns.items():
+        batch[name] = pad_sequence(list(map(torch.as_tensor, column)), batch_first=True)
+        batch[f"{name}_lengths"] = torch.tensor(list(map(len, column)))
+    return batch
 
-    def __init__(self, audio: Path, units: Path, voices: list[str]) -> None:
-        dump = UnitDump(units)
-        dump.check_made_from(FormattedSet(audio))
-        self._audio, self._num_units = audio, dump.num_units
-        self._voices = {voice: index for index, voice in enumerate(voices)}
-        self._names, self._speakers = (IndexedTable(audio / n) for n in ("wav.scp", "utt2spk"))
+
+class ClipSet:
+    """One formatted set with its unit dump."""
+
+    def __init__(self, audio: Path, units: Path) -> None:
+        self._corpus, self._dump = FormattedSet(audio), UnitDump(units)
+        self._dump.check_made_from(self._corpus)
+        self._audio, self._speakers = (IndexedTable(audio / n) for n in ("wav.scp", "utt2spk"))
         self._units, self._durations = (IndexedTable(units / n) for n in ("units", "durations"))
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._audio)
+
+    def __getitem__(self, index: int) -> tuple[str, list[int], list[int], np.ndarray]:
+        units = parse_numbers(self._units[index])
+        check_units(units, self._dump.num_units)
+        samples = read_audio(self._corpus.locate(self._audio[index]))
+        return self._speakers[index], units, parse_numbers(self._durations[index]), samples
+
+
+class Clips:
+    """Audio with its units. A speaker who isn't among `voices` counts as the first voice."""
+
+    def __init__(self, sets: list[ClipSet], weights: list[float], voices: list[str]) -> None:
+        self._sets, self._mixture = sets, Mixture(list(map(len, sets)), weights)
+        self._voices = {voice: index for index, voice in enumerate(voices)}
+
+    def __len__(self) -> int:
+        return len(self._mixture)
 
     def batch(self, indices: list[int]) -> Batch:
-        units = [parse_numbers(self._units[index]) for index in indices]
-        for clip in units:
-            check_units(clip, self._num_units)
-        columns: dict[str, list] = {
-            "text": units,
-            "durations": [parse_numbers(self._durations[index]) for index in indices],
-            "speech": [read_formatted(self._audio / self._names[index]) for index in indices],
-        }
-        batch = {"sids": torch.tensor([self._voices.get(self._speakers[i], 0) for i in indices])}
-        for name, column in columns.items():
-            batch[name] = pad_sequence(list(map(torch.as_tensor, column)), batch_first=True)
-            batch[f"{name}_lengths"] = torch.tensor(list(map(len, column)))
-        return batch
+        clips = [self._sets[part][index] for part, index in map(self._mixture.locate, indices)]
+        speakers, *columns = map(list, zip(*clips, strict=True))
+        sids = torch.tensor([self._voices.get(speaker, 0) for speaker in speakers])
+        return {"sids": sids} | _padded(
+            dict(zip(("text", "durations", "speech"), columns, strict=True))
+        )
+
+
+class PiecesAndUnits:
+    """In ESPnet's terms for translation, `src_text` is the text and `text` is the units."""
+
+    def __init__(self, folder: Path, part: str) -> None:
+        self._pieces, self._units = (IndexedTable(folder / part / n) for n in ("pieces", "units"))
+
+    def __len__(self) -> int:
+        return len(self._pieces)
+
+    def batch(self, indices: list[int]) -> Batch:
+        tables = {"src_text": self._pieces, "text": self._units}
+        return _padded({name: [parse_numbers(t[i]) for i in indices] for name, t in tables.items()})

@@ -2,11 +2,13 @@
 
 import math
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from espnet_speechgpt.settings import Precision, Settings
 
+DEFAULT_STEPS = 1000
 # These can change between two runs of one training without changing its weights.
 HARMLESS = {"log_interval", "log_level", "use_tensorboard"}
 HARMLESS |= {"checkpoint_interval", "valid_interval", "max_valid_size"}
@@ -22,13 +24,16 @@ class StepOptions(Settings):
     use_tensorboard: bool
     batch_size: PositiveInt
 
-    max_steps: PositiveInt = Field(1000, description="updates in all")
+    max_steps: PositiveInt = Field(description="updates in all; by default `epochs`, or 1000")
+    epochs: PositiveFloat | None = Field(None, description="passes over the data")
     micro_batch_size: PositiveInt | None = Field(
         None, description="how much of a batch goes through the model at once"
     )
     warmup_steps: NonNegativeInt = Field(0, description="steps over which the rate rises")
+    warmup_share: float = Field(0, ge=0, le=1, description="the same, as a share of all the steps")
+    decay: Literal["cosine", "linear"] = Field("cosine", description="how the rate then falls")
     final_lr_ratio: float = Field(
-        0.05, ge=0, le=1, description="where the rate's cosine decay ends; 1 keeps it constant"
+        0.05, ge=0, le=1, description="where the rate's decay ends; 1 keeps it constant"
     )
     precision: Precision = Field("auto", description="auto is bfloat16 where the device has it")
     valid_interval: PositiveInt = Field(500, description="steps between validations")
@@ -36,11 +41,12 @@ class StepOptions(Settings):
     checkpoint_interval: PositiveInt = Field(500, description="steps between checkpoints")
 
     def lr_factor(self, step: int) -> float:
-        if step <= self.warmup_steps:
-            return step / self.warmup_steps
-        progress = (step - 1 - self.warmup_steps) / (self.max_steps - self.warmup_steps)
-        cosine = (1 + math.cos(math.pi * progress)) / 2
-        return self.final_lr_ratio + (1 - self.final_lr_ratio) * cosine
+        warmup = self.warmup_steps or math.ceil(self.warmup_share * self.max_steps)
+        if step <= warmup:
+            return step / warmup
+        progress = (step - 1 - warmup) / (self.max_steps - warmup)
+        left = (1 + math.cos(math.pi * progress)) / 2 if self.decay == "cosine" else 1 - progress
+        return self.final_lr_ratio + (1 - self.final_lr_ratio) * left
 
 
 class VocoderOptions(StepOptions):

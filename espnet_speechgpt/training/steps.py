@@ -1,4 +1,4 @@
-"""The LM's step and the vocoder's."""
+"""The steps of the LM, the vocoder and text-to-unit."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 from espnet_speechgpt.artefacts.whole import whole_folder
 from espnet_speechgpt.lm.espnet_model import has
 from espnet_speechgpt.prompt.template import Role
+from espnet_speechgpt.text2unit.generator import save_generator
 from espnet_speechgpt.training.batches import Batch
 from espnet_speechgpt.training.options import StepOptions, VocoderOptions
 from espnet_speechgpt.training.trainer import Means, StepTrainer
@@ -54,3 +55,20 @@ class VocoderTrainer(StepTrainer):
     def export(cls, model: Any, options: StepOptions) -> None:
         with whole_folder(options.output_dir / "model") as folder:
             save_file(model.tts.generator.state_dict(), folder / GENERATOR)
+
+
+class TextToUnitTrainer(StepTrainer):
+    @classmethod
+    def losses(
+        cls, model: Any, batches: list[Batch], step: int, options: StepOptions, means: Means
+    ) -> Iterator[torch.Tensor]:
+        total = sum((batch["text_lengths"] + 1).sum() for batch in batches)  # with the ends
+        for batch in batches:
+            loss, stats, count = model(**batch)
+            means.add(stats, count)
+            yield loss * count / total
+
+    @classmethod
+    def export(cls, model: Any, options: StepOptions) -> None:
+        with whole_folder(options.output_dir / "model") as folder:
+            save_generator(model.transformer, model.transformer_conf, model.description, folder)

@@ -64,7 +64,8 @@ class StepTrainer(Trainer):
         group = parser.add_argument_group("Step-based training")
         for name, field in cls.options_class.model_fields.items():
             if field.description:
-                group.add_argument(f"--{name}", default=field.default, help=field.description)
+                default = None if field.is_required() else field.default
+                group.add_argument(f"--{name}", default=default, help=field.description)
 
     @classmethod
     def build_options(cls, args: argparse.Namespace) -> StepOptions:

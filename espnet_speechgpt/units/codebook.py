@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from espnet_speechgpt.artefacts.fingerprint import file_fingerprint, fingerprint
 from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
-from espnet_speechgpt.settings import Precision, Settings
+from espnet_speechgpt.settings import DataPath, Precision, Settings
 
 FORMAT_VERSION = 1
 ENCODER = "encoder"
@@ -20,6 +20,7 @@ class UnitSettings(Settings):
     layer: NonNegativeInt = 9
     normalize: bool | None = None  # the waveform; by default, as the checkpoint says
     num_units: PositiveInt = 500
+    centroids: DataPath | None = None  # a .npy or .safetensors file to use, in place of k-means
     max_frames: PositiveInt = 500_000  # that k-means sees, at 50 a second
     precision: Precision = "float32"
     seed: NonNegativeInt = 0
@@ -44,6 +45,11 @@ class Codebook:
         return cls(num_units, layer, normalize, weights, file_fingerprint(folder / CENTROIDS))
 
     @classmethod
+    def outside(cls, settings: UnitSettings) -> Self:
+        """Stands for whatever made units that came from files. It can't turn audio into units."""
+        return cls(settings.num_units, settings.layer, False, "", "")
+
+    @classmethod
     def read(cls, folder: Path) -> Self:
         return cls(**read_versioned(folder / "codebook.json", FORMAT_VERSION))
 
@@ -63,6 +69,6 @@ def check_same_codebook(fingerprints: dict[str, str]) -> None:
 
 
 def check_units(units: list[int], num_units: int) -> None:
-    for unit in units:
+    for unit in (min(units), max(units)) if units else ():
         if not 0 <= unit < num_units:
             raise ValueError(f"unit {unit} is outside the codebook, which has 0 to {num_units - 1}")

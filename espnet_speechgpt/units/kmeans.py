@@ -1,6 +1,7 @@
-"""Learning a codebook from a sample of the corpus."""
+"""Making a codebook: by k-means on a sample of the corpora, or from given centroids."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,24 +9,52 @@ import torch
 from safetensors.numpy import save_file
 from sklearn.cluster import MiniBatchKMeans
 
+from espnet_speechgpt.artefacts.pretrained import read_config
+from espnet_speechgpt.artefacts.weights import read_weights
 from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
 from espnet_speechgpt.corpus.formatted import FormattedSet
+from espnet_speechgpt.corpus.mixing import Mixture
 from espnet_speechgpt.devices import pick_dtype
 from espnet_speechgpt.units.codebook import CENTROIDS, ENCODER, Codebook, UnitSettings
 from espnet_speechgpt.units.encoder import Encoder, save_truncated, wants_normalized_audio
 
 log = logging.getLogger(__name__)
 
+type Corpora = Sequence[tuple[FormattedSet, float]]  # with their weights
+
 
 def learn_codebook(
-    corpus: FormattedSet, settings: UnitSettings, folder: Path, device: torch.device
+    corpora: Corpora, settings: UnitSettings, folder: Path, device: torch.device
 ) -> None:
     save_truncated(settings.encoder, settings.layer, folder / ENCODER)
     normalize = settings.normalize
     if normalize is None:
         normalize = wants_normalized_audio(settings.encoder)
-    encoder = Encoder(folder / ENCODER, normalize, device, pick_dtype(settings.precision, device))
-    frames = sample_frames(corpus, encoder, settings.max_frames, settings.seed)
+    if settings.centroids:
+        shape = settings.num_units, read_config(folder / ENCODER).hidden_size
+        centroids = _read_centroids(settings.centroids, shape)
+    else:
+        dtype = pick_dtype(settings.precision, device)
+        encoder = Encoder(folder / ENCODER, normalize, device, dtype)
+        frames = sample_frames(corpora, encoder, settings.max_frames, settings.seed)
+        centroids = _cluster(frames, settings)
+    save_file({"centroids": centroids}, folder / CENTROIDS)
+    Codebook.describe(folder, settings.num_units, settings.layer, normalize).write(folder)
+
+
+def _read_centroids(path: Path, shape: tuple[int, int]) -> np.ndarray:
+    if path.suffix == ".npy":
+        arrays = [np.load(path, allow_pickle=False)]
+    elif path.suffix == ".safetensors":
+        arrays = [tensor.float().numpy() for tensor in read_weights(path).values()]
+    else:
+        raise ValueError(f"{path}: centroids must be .npy or .safetensors; a pickle can run code")
+    if (found := [array.shape for array in arrays]) != [shape]:
+        raise ValueError(f"{path} holds {found}, where num_units and the encoder need {shape}")
+    return np.ascontiguousarray(arrays[0], np.float32)
+
+
+def _cluster(frames: np.ndarray, settings: UnitSettings) -> np.ndarray:
     if len(frames) < settings.num_units:
         raise ValueError(
             f"can't learn {settings.num_units} units from {len(frames)} frames: "
@@ -38,21 +67,26 @@ def learn_codebook(
         max_no_improvement=50,
         compute_labels=False,
         random_state=settings.seed,
-    ).fit(frames)
-    save_file({"centroids": kmeans.cluster_centers_}, folder / CENTROIDS)
-    Codebook.describe(folder, settings.num_units, settings.layer, normalize).write(folder)
+    )
+    return kmeans.fit(frames).cluster_centers_
 
 
-def sample_frames(corpus: FormattedSet, encoder: Encoder, budget: int, seed: int) -> np.ndarray:
-    """Encode utterances drawn from the whole corpus, until they give about `budget` frames."""
-    frames_each = corpus.seconds * SAMPLE_RATE / FRAME_SHIFT / corpus.size
-    count = min(corpus.size, int(budget / frames_each) + 1)
+def sample_frames(corpora: Corpora, encoder: Encoder, budget: int, seed: int) -> np.ndarray:
+    """Encode utterances drawn from all the corpora, until they give about `budget` frames."""
+    mixture = Mixture([corpus.size for corpus, _ in corpora], [weight for _, weight in corpora])
+    seconds = sum(corpus.seconds * weight for corpus, weight in corpora)
+    frames_each = seconds * SAMPLE_RATE / FRAME_SHIFT / len(mixture)
+    count = min(len(mixture), int(budget / frames_each) + 1)
     rng = np.random.default_rng(seed)
-    chosen = set(rng.choice(corpus.size, count, replace=False).tolist())
-    utterances = [utterance for index, utterance in enumerate(corpus) if index in chosen]
+    chosen = sorted(map(mixture.locate, rng.choice(len(mixture), count, replace=False).tolist()))
+    utterances = dict.fromkeys(chosen)
+    for part, (corpus, _) in enumerate(corpora):
+        utterances |= {(part, n): u for n, u in enumerate(corpus) if (part, n) in utterances}
     frames, filled = None, 0
     for index in rng.permutation(count):  # so that the budget doesn't cut off the last speakers
-        for chunk in encoder.features(utterances[index].samples()):
+        utterance = utterances[chosen[index]]
+        assert utterance
+        for chunk in encoder.features(utterance.samples()):
             if frames is None:
                 frames = np.empty((budget, chunk.shape[1]), np.float32)  # paged in as it fills
             taken = min(len(chunk), budget - filled)

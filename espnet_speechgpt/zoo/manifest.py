@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
+from espnet_speechgpt.corpus.normalizer import Normalizer
 from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.settings import Settings
 
@@ -36,7 +37,8 @@ class Manifest(Settings):
     sampling: Sampling
     instructions: dict[Task, str]  # the wordings that `transcribe` and `synthesize` use
     trained_with_ctc: bool
-    normalize_text: bool  # it has only ever read text in lower case, without punctuation
+    normalize_text: bool  # it has only ever read text that went through `normalizer`
+    normalizer: Normalizer = Normalizer()
     # The longest that training saw at once. Longer input goes in pieces.
     piece_seconds: float
     piece_characters: int

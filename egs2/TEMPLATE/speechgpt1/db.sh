@@ -1,4 +1,4 @@
 # shellcheck shell=bash
-# Where the corpora are. An environment variable of the same name overrides each.
-# "downloads" fetches a copy into the recipe's downloads/ folder.
-export AN4=${AN4:-downloads}
+# Where the data is, by whole paths. An environment variable of the same name overrides each.
+export CORPUS=${CORPUS:-}       # a folder, or a list of recordings: whatever `speechgpt check` reads
+export DIALOGUES=${DIALOGUES:-} # questions and answers, as JSON or JSON Lines

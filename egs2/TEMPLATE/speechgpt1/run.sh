@@ -1,13 +1,15 @@
 #!/usr/bin/env bash
 set -eo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
+. ./db.sh
 
-# Once data/dialogues/ holds a dialogue set, add: --lm3_config conf/lm3.yaml
-./speechgpt.sh \
-    --units_config conf/units.yaml \
-    --vocoder_config conf/vocoder.yaml \
-    --instruct_config conf/instruct.yaml \
-    --tokens_config conf/tokens.yaml \
-    --lm1_config conf/lm1.yaml \
-    --lm2_config conf/lm2.yaml \
-    "$@"
+configs=(language units vocoder instruct tokens lm1 lm2)
+# Without dialogues, the model learns to transcribe and to read aloud, but not to answer.
+if [ -n "$DIALOGUES" ] || [ -e data/dialogues/train.jsonl ]; then
+    configs+=(text2unit lm3)
+fi
+options=()
+for name in "${configs[@]}"; do
+    options+=("--${name}_config" "conf/$name.yaml")
+done
+./speechgpt.sh "${options[@]}" "$@"

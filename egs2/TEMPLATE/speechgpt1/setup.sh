@@ -1,9 +1,15 @@
 #!/usr/bin/env bash
-# Start a recipe: setup.sh DIR. Files that DIR already has are kept.
+# Start a recipe: setup.sh [--cpu] DIR. Files that DIR already has are kept.
+# The configs are sized for one GPU, or with --cpu for a few hours of speech on a laptop.
 set -euo pipefail
 
+size=.
+if [ "${1:-}" = --cpu ]; then
+    size=cpu
+    shift
+fi
 if [ $# -ne 1 ] || [[ $1 == -* ]]; then
-    echo "usage: $0 DIR" >&2
+    echo "usage: $0 [--cpu] DIR" >&2
     exit 2
 fi
 template=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd -P)
@@ -13,8 +19,11 @@ cd "$1"
 
 # A recipe beside the others can move with the checkout.
 [ "$(cd ../../.. && pwd -P)" = "$root" ] && root=../../..
-for file in "$template"/{run.sh,cmd.sh,db.sh,local/data.sh,conf/*.yaml}; do
+for file in "$template"/{run.sh,cmd.sh,db.sh,local/data.sh}; do
     [ -e "${file#"$template/"}" ] || cp "$file" "${file#"$template/"}"
+done
+for file in "$template/conf/$size"/*.yaml "$template"/conf/*.yaml; do
+    [ -e "conf/${file##*/}" ] || cp "$file" conf/
 done
 [ -e speechgpt.sh ] || ln -sf "$root/egs2/TEMPLATE/speechgpt1/speechgpt.sh" speechgpt.sh
 if [ ! -e path.sh ]; then
@@ -23,4 +32,4 @@ if [ ! -e path.sh ]; then
         echo "$line"
     done <"$template/path.sh" >path.sh
 fi
-echo "Next: write $1/local/data.sh, look over $1/conf, and run $1/run.sh"
+echo "Next: name your data in $1/db.sh, look over $1/conf, and run $1/run.sh"

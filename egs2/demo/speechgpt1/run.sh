@@ -16,7 +16,7 @@ while [ $# -gt 0 ]; do
 done
 
 options=(--test_sets "test test_wordings")
-for name in units vocoder instruct tokens lm1 lm2 lm3 inference evaluation; do
+for name in language units vocoder instruct tokens lm1 lm2 lm3 inference evaluation; do
     options+=("--${name}_config" "conf/$name.yaml")
 done
 case $smoke in

@@ -1,4 +1,6 @@
 asr_probability: 0.5
+speaking:
+  means: null  # text2unit; or `recordings`, or `tts` with piper_voices or commands
 lm2:
   text_data: []  # text-only dialogue sets to mix in
 lm3:

@@ -1,10 +1,17 @@
 #!/usr/bin/env bash
-# Stage 1. Write the Kaldi data directories train, valid and test into the folder $1.
-# Until you add that here, this checks that they have been made by hand.
+# Stage 1: data.sh DATADIR [options of `speechgpt prepare`]
 set -eo pipefail
+# shellcheck source=/dev/null
+. ./db.sh
 datadir=${1:-data}
+speechgpt=(python3 -m espnet_speechgpt.bin.speechgpt)
 
-if ! compgen -G "$datadir/*/wav.scp" >/dev/null; then
-    echo "error: put wav.scp, text and utt2spk in $datadir/train, valid and test" >&2
+if [ -n "$CORPUS" ]; then
+    "${speechgpt[@]}" prepare "$CORPUS" "$datadir" "${@:2}"
+elif [ ! -d "$datadir" ]; then
+    echo "error: set CORPUS in db.sh, or put the data directories in $datadir" >&2
     exit 1
+fi
+if [ -n "$DIALOGUES" ]; then
+    "${speechgpt[@]}" prepare-dialogues "$DIALOGUES" "$datadir"
 fi

@@ -5,6 +5,7 @@ set -eo pipefail
 . ./db.sh
 
 if [ "$AN4" = downloads ]; then
-    exec python3 -m espnet_speechgpt.bin.prepare_an4 --download downloads/an4 "${1:-data}"
+    AN4=downloads/an4
+    python3 -m espnet_speechgpt.bin.download_an4 "$AN4"
 fi
-exec python3 -m espnet_speechgpt.bin.prepare_an4 "$AN4" "${1:-data}"
+exec python3 -m espnet_speechgpt.bin.speechgpt prepare --layout an4 "$AN4" "${1:-data}"

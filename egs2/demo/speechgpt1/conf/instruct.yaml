@@ -1,5 +1,6 @@
 casual_probability: 0.3  # people type "what is two plus two"
 reply_speakers: [ljspeech]  # one way to say each answer is quicker to learn than two
+speaking: {means: recordings}
 # Listening is the slowest thing to learn, so most of the passes are spoken questions.
 lm2:
   pair_passes: 2

@@ -1,0 +1,8 @@
+backbone: HuggingFaceTB/SmolLM2-135M-Instruct
+layers: 4
+prune_vocabulary: true
+template: compact
+# A second of speech is about 35 tokens, and a longer sample is dropped.
+lm1: {length: 768}
+lm2: {length: 768, max_turns: 2}
+lm3: {length: 768, max_turns: 1}

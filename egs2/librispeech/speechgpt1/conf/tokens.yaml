@@ -1,0 +1,5 @@
+backbone: HuggingFaceTB/SmolLM2-360M-Instruct
+template: paper
+lm1: {length: 2048}
+lm2: {length: 1024}
+lm3: {length: 2048}

@@ -1,0 +1,9 @@
+"""Train the text-to-unit generator. Running it again resumes."""
+
+from espnet_speechgpt.bin.errors import user_facing
+
+if __name__ == "__main__":
+    with user_facing():
+        from espnet_speechgpt.tasks.text2unit import TextToUnitTask
+
+        TextToUnitTask.main()

@@ -1,0 +1,23 @@
+"""What every corpus reader yields."""
+
+from typing import NamedTuple
+
+TRAIN, VALID, TEST = "train", "valid", "test"
+# What people call the splits.
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], TRAIN),
+    **dict.fromkeys(["valid", "validation", "val", "dev", "development"], VALID),
+    **dict.fromkeys(["test", "testing", "eval", "evaluation"], TEST),
+}
+
+
+class Entry(NamedTuple):
+    """One utterance, before its audio has been opened."""
+
+    id: str
+    source: str  # a `wav.scp` value: a path, `archive:offset`, or a command that ends in `|`
+    speaker: str
+    text: str = ""  # empty for unlabelled speech
+    times: str = ""  # `start end` in seconds; empty for the whole recording
+    split: str = TRAIN
+    place: str = ""  # the file and line that list it

@@ -1,0 +1,78 @@
+"""Reading a corpus in any layout."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+from urllib.parse import quote
+
+from espnet_speechgpt.corpus.entry import Entry
+from espnet_speechgpt.corpus.layouts import (
+    an4,
+    common_voice,
+    folder,
+    gigaspeech,
+    kaldi,
+    libri_light,
+    librispeech,
+    ljspeech,
+)
+from espnet_speechgpt.corpus.layouts.common import Choices, has_audio_suffix, subfolders
+from espnet_speechgpt.corpus.sorting import SortedRows
+
+_NAMED = (kaldi, an4, gigaspeech, common_voice, ljspeech, librispeech, libri_light)
+LAYOUTS = {module.__name__.rpartition(".")[2]: module for module in (*_NAMED, folder)}
+_HAVE_SUBSETS = (gigaspeech, common_voice, librispeech, libri_light)
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+def read_corpus(source: Path, layout: str | None, choices: Choices) -> Iterator[Entry]:
+    """Yield the entries in order of id, fit for Kaldi's tables."""
+    source = source.resolve(strict=True)
+    if source.is_file() and has_audio_suffix(source.name):
+        raise ValueError(f"{source} is one recording: name its folder, or a list")
+    reader, root = _identify(source, layout or ("folder" if choices.columns else None))
+    if choices.subsets and reader not in _HAVE_SUBSETS:
+        raise ValueError(f"{root} has no subsets to choose from")
+    entries = reader.read(root, choices)
+    return _in_order(entries if reader is kaldi else map(_tabular, entries), root)
+
+
+def _identify(source: Path, layout: str | None) -> tuple[ModuleType, Path]:
+    if layout == "folder" or (source.is_file() and not layout):
+        return folder, source
+    readers = [LAYOUTS[layout]] if layout else _NAMED
+    root = source if source.is_dir() else source.parent
+    while not (reader := next((r for r in readers if r.recognizes(root)), None)):
+        inner = subfolders(root)  # an archive unpacks into a folder of its own
+        if len(inner) != 1 or inner[0].is_symlink():
+            return (LAYOUTS[layout] if layout else folder), source
+        root = inner[0]
+    return reader, root
+
+
+def _tabular(entry: Entry) -> Entry:
+    if any(map(_NOT_TEXT.search, map(str, entry))):
+        raise ValueError(f"{entry.place}: a name or a transcript is not UTF-8 text")
+    # Only a Kaldi directory's own wav.scp may run commands.
+    if entry.source.rstrip().endswith("|") or re.search("[\r\n]", entry.source):
+        raise ValueError(f"{entry.place}: a file's name can't end in | or hold a line break")
+    return entry._replace(
+        id=re.sub(r"[\s%]", lambda found: quote(found[0]), str(entry.id)),
+        speaker="_".join(str(entry.speaker).split()),
+        text=re.sub("[\r\n]+", " ", entry.text),
+    )
+
+
+def _in_order(entries: Iterable[Entry], root: Path) -> Iterator[Entry]:
+    id, splits = None, set()
+    for _, fields in SortedRows((entry.id, entry) for entry in entries):
+        entry = Entry(*fields)
+        if entry.id != id:
+            id, splits = entry.id, set()
+        if entry.split in splits:
+            raise ValueError(f"{entry.place}: the id {id!r} appears twice")
+        splits.add(entry.split)
+        yield entry
+    if id is None:
+        raise ValueError(f"{root} has no usable utterance: no audio was found or listed")

@@ -1,0 +1,32 @@
+"""Unit-text pairs: the transcribed utterances of a set."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from espnet_speechgpt.corpus.tables import join_sorted, stream_table
+from espnet_speechgpt.units.dump import parse_numbers
+
+
+class Pair(NamedTuple):
+    listed_units: str  # most passes use few of the pairs, so parsing waits
+    text: str
+    speaker: str
+
+    @property
+    def units(self) -> list[int]:
+        return parse_numbers(self.listed_units)
+
+
+@dataclass(frozen=True)
+class PairSource:
+    dump: Path  # a unit dump
+    text: Path  # a table, sorted by id
+
+    def __iter__(self) -> Iterator[Pair]:
+        tables = stream_table(self.dump / "units"), stream_table(self.dump / "utt2spk")
+        rows = ((id, (units, speaker)) for (id, units), (_, speaker) in zip(*tables, strict=True))
+        for _, (units, speaker), text in join_sorted(rows, stream_table(self.text)):
+            if text:
+                yield Pair(units, text, speaker)

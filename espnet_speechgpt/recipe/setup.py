@@ -1,0 +1,119 @@
+"""A recipe's settings, read and checked, and what they mean for its stages."""
+
+import argparse
+from functools import cached_property
+
+from espnet_speechgpt.corpus.entry import TRAIN
+from espnet_speechgpt.corpus.mixing import Mix
+from espnet_speechgpt.evaluation.settings import EvaluationSettings
+from espnet_speechgpt.instruct.settings import InstructSettings
+from espnet_speechgpt.instruct.wordings import Wordings
+from espnet_speechgpt.prompt.conversation import Task
+from espnet_speechgpt.prompt.template import TemplateText
+from espnet_speechgpt.recipe.options import config
+from espnet_speechgpt.recipe.settings import LanguageSettings, TokenSettings
+from espnet_speechgpt.recipe.sources import Sources
+from espnet_speechgpt.settings import Settings
+from espnet_speechgpt.text2unit.settings import PairSettings
+from espnet_speechgpt.units.codebook import UnitSettings
+from espnet_speechgpt.zoo.manifest import InferenceSettings
+
+_LM_STAGES = ("lm1", "lm2", "lm3")
+
+
+class Setup:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options, self.sources = options, Sources(options)
+        self.language = self._settings(LanguageSettings, "language")
+        self.unit_settings = self._settings(UnitSettings, "units")
+        self.instruct_settings = self._settings(InstructSettings, "instruct")
+        self.token_settings = self._settings(TokenSettings, "tokens")
+        self.inference_settings = self._settings(InferenceSettings, "inference")
+        self.evaluation_settings = self._settings(EvaluationSettings, "evaluation")
+        self.training_configs = {
+            name: config(options, name) for name in ("vocoder", "text2unit", *_LM_STAGES)
+        }
+        self.pair_settings = PairSettings.parse(
+            self.training_configs["text2unit"].pop("pairs", {}), "text2unit: pairs"
+        )
+        self.wordings = Wordings.load(self.language.wordings)
+        self.template = TemplateText.load(self.token_settings.template)
+        if self.language.system is not None:
+            self.template = self.template.model_copy(update={"system": self.language.system})
+        self.lm_stages = [n for n in _LM_STAGES if n == "lm2" or getattr(options, f"{n}_config")]
+        self.has_text2unit = bool(options.text2unit_config)
+        self.means = self._means_of_speaking()
+
+    def _settings[T: Settings](self, kind: type[T], name: str) -> T:
+        source = getattr(self.options, f"{name}_config") or f"--{name}_args"
+        return kind.parse(config(self.options, name), source)
+
+    def _means_of_speaking(self) -> str:
+        speaking = self.instruct_settings.speaking
+        ready = {
+            "tts": bool(speaking.piper_voices or speaking.commands),
+            "text2unit": self.has_text2unit,
+            "recordings": True,
+        }
+        means = speaking.means or next(filter(ready.get, ready))
+        if not ready[means]:
+            lack = "piper_voices or commands" if means == "tts" else "--text2unit_config"
+            raise ValueError(f"speaking.means is {means}, which needs {lack}")
+        return means
+
+    @cached_property
+    def has_encoder(self) -> bool:
+        """False if all the units come from files, and nothing says what made them."""
+        sources, instruct = self.sources, self.instruct_settings
+        files = [path for name in sources.encoded if (path := sources.units_file(name))]
+        files += [path for stage in self.lm_stages for path in getattr(instruct, stage).speech_data]
+        if self.unit_settings.centroids:
+            return True
+        if not files and not sources.train:
+            raise ValueError("there is nothing to train on: give --train_set, or speech_data")
+        if files and (self.means == "tts" or not all(map(sources.units_file, sources.encoded))):
+            raise ValueError(
+                f"{files[0]} holds units, which a new codebook wouldn't match: to use audio too, "
+                "give the encoder, layer and `centroids` that made them in --units_config"
+            )
+        return not files
+
+    @property
+    def has_vocoder(self) -> bool:
+        return self.has_encoder and bool(self.sources.vocoder)
+
+    @cached_property
+    def sets(self) -> list[str]:
+        tests = self.options.test_sets if self.has_vocoder else []
+        needing_audio = [
+            *tests,
+            *self.sources.vocoder,
+            *(self.sources.valid if self.has_vocoder else []),
+        ]
+        if name := next(filter(self.sources.units_file, needing_audio), None):
+            raise ValueError(
+                f"{self.sources.datadir / name} has no audio, which the vocoder and tests need"
+            )
+        if self.has_vocoder and not self.sources.valid:
+            raise ValueError("the vocoder needs a --valid_set")
+        return list(dict.fromkeys([*self.sources.encoded, *tests]))
+
+    def mix(self, stage: str, part: str) -> Mix:
+        if part != TRAIN:
+            return self.sources.valid
+        return self.sources.lm1 if stage == "lm1" else self.sources.train
+
+    def recorded_in(self, part: str) -> list[str]:
+        """The sets whose recordings may speak the dialogues of this part."""
+        return [*([] if part == TRAIN else self.sources.valid), *self.sources.train]
+
+    def spoken_tasks(self, stage: str) -> list[Task]:
+        """The formats that this LM stage takes from the spoken dialogue set.
+
+        LM stage 2 takes its written dialogues from the set itself, with answers of any length.
+        """
+        mix = getattr(self.instruct_settings, stage)
+        passes = {} if stage == "lm1" else mix.dialogue_passes.by_task()
+        return [
+            t for t, count in passes.items() if count and (stage, t) != ("lm2", Task.TEXT_TO_TEXT)
+        ]
