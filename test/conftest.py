@@ -1,5 +1,6 @@
 import itertools
 import os
+import runpy
 import shlex
 import shutil
 
@@ -8,6 +9,8 @@ from dummies import WORDS, save_backbone, save_encoder, save_llm, write_corpus, 
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin import stage
+from espnet_speechgpt.cluster.submit import JOB
+from espnet_speechgpt.prompt.conversation import read_conversations
 from espnet_speechgpt.prompt.template import Template
 from espnet_speechgpt.settings import write_yaml
 
@@ -27,6 +30,17 @@ VOCODER = {
     "max_steps": 3,
     "mel_only_steps": 1,
     "batch_size": 2,
+}
+TEXT2UNIT = {
+    "pairs": {"piece_type": "char", "aligned": True},
+    "model_conf": {
+        "transformer_conf": {"width": 32, "heads": 2, "feed_forward": 64, "dropout": 0}
+        | {"encoder_layers": 1, "decoder_layers": 1}
+    },
+    "max_steps": 150,
+    "batch_size": 16,
+    "precision": "float32",
+    "optim_conf": {"lr": 1e-2},
 }
 
 
@@ -49,6 +63,12 @@ class Recipe:
     def one(self, pattern):
         (path,) = self.folder.glob(pattern)
         return path
+
+    def newest(self, pattern):
+        return max(self.folder.glob(pattern), key=lambda path: path.stat().st_mtime_ns)
+
+    def conversations(self, name):
+        return list(read_conversations(self.newest(f"dump/instruct/{name}-*/*.jsonl")))
 
     def copy(self, folder):
         shutil.copytree(self.folder, folder, symlinks=True)
@@ -95,6 +115,25 @@ def recipe(tmp_path_factory):
     write_dialogues(made.data / "dialogues/train.jsonl", ANSWERS.items())
     made.run()
     return made
+
+
+@pytest.fixture
+def copy(recipe, tmp_path):
+    return recipe.copy(tmp_path / "copy")
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Run jobs here, which spares each the seconds that it takes to import ESPnet."""
+
+    def submit(launcher, folder, module, arguments, gpus, jobs=0):
+        for job in range(1, max(jobs, 1) + 1):
+            words = [str(word).replace(JOB, str(job)) for word in arguments]
+            monkeypatch.setattr("sys.argv", [module, *words])
+            runpy.run_module(f"espnet_speechgpt.bin.{module}", run_name="__main__")
+
+    for name in ("speech", "speaking", "trainings"):
+        monkeypatch.setattr(f"espnet_speechgpt.recipe.{name}.submit", submit)
 
 
 @pytest.fixture(scope="session")

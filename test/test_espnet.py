@@ -11,6 +11,7 @@ from espnet_speechgpt import SpeechGPT, register
 from espnet_speechgpt.lm.unit_lm import UnitLM
 from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.tasks.lm import UnitLMTask
+from espnet_speechgpt.tasks.text2unit import TextToUnitTask
 from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
 from espnet_speechgpt.vocoder.unit_hifigan import UnitHiFiGAN
 
@@ -65,7 +66,7 @@ def test_yaml_selects_a_class_that_a_user_registered(recipe, backbone, tmp_path,
     assert type(SpeechGPT(folder).engine.folder.load_lm("float32")) is MyLM
 
 
-@pytest.mark.parametrize("task", [UnitLMTask, UnitVocoderTask])
+@pytest.mark.parametrize("task", [UnitLMTask, UnitVocoderTask, TextToUnitTask])
 def test_the_config_that_a_task_prints_is_one_that_it_takes(task, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", ["train"])
     with (tmp_path / "default.yaml").open("w") as file:

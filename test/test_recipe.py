@@ -2,10 +2,12 @@
 
 import json
 import logging
+import os
 import re
 import shutil
 import subprocess
 
+import corpora
 import pytest
 from dummies import ROOT, write_dialogues
 
@@ -13,11 +15,6 @@ from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.artefacts.fingerprint import file_fingerprint
 
 LM = {"lm1", "lm2", "lm3"}
-
-
-@pytest.fixture
-def copy(recipe, tmp_path):
-    return recipe.copy(tmp_path / "copy")
 
 
 @pytest.fixture
@@ -146,9 +143,16 @@ def test_mistakes_are_named(copy, capsys, options, cause):
     assert cause in capsys.readouterr().err.splitlines()[-1]
 
 
-def test_setup_starts_a_recipe_that_runs_from_any_folder(recipe, tmp_path):
+@pytest.mark.parametrize("size", [[], ["--cpu"]])
+def test_setup_starts_a_recipe_that_runs_from_any_folder(tmp_path, size):
     folder = tmp_path / "my recipe"
-    subprocess.run([ROOT / "egs2/TEMPLATE/speechgpt1/setup.sh", folder], check=True)
-    command = [folder / "run.sh", "--datadir", recipe.data, "--stop_stage", "2"]
-    subprocess.run(command, cwd="/", check=True)
+    subprocess.run([ROOT / "egs2/TEMPLATE/speechgpt1/setup.sh", *size, folder], check=True)
+    given = {
+        "CORPUS": corpora.ljspeech(tmp_path / "my corpus"),
+        "DIALOGUES": corpora.moss(tmp_path / "moss") / "en_helpfulness.json",
+    }
+    command = [folder / "run.sh", "--stop_stage", "2", "--nj", "1"]
+    subprocess.run(command, cwd="/", env=os.environ | given, check=True)
     assert len(list(folder.glob("dump/audio/*/wav.scp"))) == 3
+    assert (folder / "data/dialogues/train.jsonl").exists()
+    assert ("layers" in (folder / "conf/tokens.yaml").read_text()) == bool(size)

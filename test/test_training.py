@@ -1,11 +1,13 @@
 import errno
 import logging
+import math
 import os
 import random
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -25,6 +27,7 @@ from espnet_speechgpt.tasks.lm import UnitLMTask
 from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
 from espnet_speechgpt.training.batches import TrainBatches
 from espnet_speechgpt.training.datasets import TokenRows
+from espnet_speechgpt.training.options import StepOptions
 from espnet_speechgpt.training.steps import LMTrainer
 from espnet_speechgpt.training.trainer import Means
 
@@ -245,3 +248,17 @@ def test_the_discriminators_join_after_the_warm_up(vocoder):
         assert not torch.equal(warm[name], joined[name])
     model, _ = UnitVocoderTask.build_model_from_file(vocoder.folder / "c/config.yaml")
     assert same(model.tts.generator.state_dict(), vocoder.weights("c"))
+
+
+def test_epochs_fix_the_steps_unless_those_are_given(lm):
+    rows = len(TokenStore(Path(lm.config["train_tokens"])).rows)
+    for name, steps, expected in (("a", None, math.ceil(rows * 0.5 / 3)), ("b", 1, 1)):
+        lm(name, epochs=0.5, max_steps=steps)
+        assert torch.load(lm.folder / name / "checkpoint.pt")["step"] == expected
+
+
+def test_a_linear_decay_after_a_share_of_warm_up():
+    options = StepOptions.model_construct(
+        max_steps=10, warmup_share=0.2, decay="linear", final_lr_ratio=0
+    )
+    assert [options.lr_factor(step) for step in (1, 2, 3, 7)] == [0.5, 1, 1, 0.5]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from espnet_speechgpt.artefacts.artefact import Artefact
 from espnet_speechgpt.artefacts.fingerprint import LENGTH, fingerprint
@@ -25,7 +26,7 @@ def write_splits(entries: Iterable[Entry], datadir: Path, prefix: str = "") -> N
     """Link `datadir/<prefix><split>` to a data directory for each split."""
     rows = SortedRows((entry.id, entry) for entry in entries)
     final = SortedRows((e.id, e) for e in _with_missing_splits(lambda: _entries(rows)))
-    digests = {}
+    digests: dict[str, Any] = {}
     counts: Counter[str] = Counter()
     for entry in _entries(final):
         digests.setdefault(entry.split, hashlib.sha256()).update(repr(entry[:5]).encode())

@@ -55,7 +55,7 @@ class Setup:
             "text2unit": self.has_text2unit,
             "recordings": True,
         }
-        means = speaking.means or next(filter(ready.get, ready))
+        means: str = speaking.means or next(name for name in ready if ready[name])
         if not ready[means]:
             lack = "piper_voices or commands" if means == "tts" else "--text2unit_config"
             raise ValueError(f"speaking.means is {means}, which needs {lack}")

@@ -24,7 +24,7 @@ class Aligner:
                 places = [self._places(*pair) for pair in pairs]
             counts = np.full((num_pieces, num_units), SMOOTHING)
             for (pieces, units), said in zip(pairs, places, strict=True):
-                np.add.at(counts, (np.array(pieces)[said], units), 1)
+                np.add.at(counts, (np.array(pieces)[said], np.array(units)), 1)
             self._log_probs = np.log(counts / counts.sum(1, keepdims=True))
 
     def with_advances(self, pieces: list[int], units: list[int]) -> list[int]:

@@ -153,7 +153,8 @@ class Transformer(nn.Module):
         return self.head(x).float()
 
     def _pieces_being_said(self, units: torch.Tensor, state: State) -> torch.Tensor:
-        places = (units == self.advance).cumsum(1) + (0 if state.places is None else state.places)
+        advances = torch.as_tensor(units == self.advance).cumsum(1)
+        places = advances if state.places is None else state.places + advances
         state.places = places[:, -1:]
         index = places.clamp(max=state.encoded.shape[1] - 1).view(len(state.encoded), -1, 1)
         return state.encoded.take_along_dim(index, dim=1).view(*units.shape, -1)

@@ -65,7 +65,8 @@ def _tabular(entry: Entry) -> Entry:
 
 
 def _in_order(entries: Iterable[Entry], root: Path) -> Iterator[Entry]:
-    id, splits = None, set()
+    id = None
+    splits: set[str] = set()
     for _, fields in SortedRows((entry.id, entry) for entry in entries):
         entry = Entry(*fields)
         if entry.id != id:
