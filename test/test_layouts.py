@@ -6,7 +6,6 @@ import json
 import random
 import shutil
 import threading
-from collections import Counter
 
 import corpora
 import pytest
@@ -151,14 +150,14 @@ def test_made_splits_share_no_speaker_and_lose_nothing(tmp_path, seed):
     rng = random.Random(seed)
     sizes = [rng.choice([1, 2, 30, 100]) for _ in range(rng.randint(3, 25))]
     entries = [
-        Entry(f"{n}_{k}", "/a.wav", f"s{n}", "text")
+        Entry(f"{n}_{k}", "/a.wav", rng.choice("sS") + str(n), "text")
         for n, size in enumerate(sizes)
         for k in range(size)
     ]
     write_splits(rng.sample(entries, len(entries)), tmp_path)
     sets = {name: list(read_directory(tmp_path / name)) for name in ("train", "valid", "test")}
     assert sorted(e.id for es in sets.values() for e in es) == sorted(e.id for e in entries)
-    assert set(Counter(s for names in speakers(sets).values() for s in names).values()) == {1}
+    assert sum(len({e.speaker.lower() for e in es}) for es in sets.values()) == len(sizes)
     assert all(sets.values())
     assert len(sets["train"]) >= max(len(sets["valid"]), len(sets["test"]))
 

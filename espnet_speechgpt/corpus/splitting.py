@@ -2,9 +2,10 @@
 
 import hashlib
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,12 @@ def _entries(rows: SortedRows, split: str | None = None) -> Iterator[Entry]:
     return (entry for entry in entries if split in (None, entry.split))
 
 
+@lru_cache(1024)
+def _person(speaker: str) -> str:
+    """`Ann` and `ann.` in one list are likely one person, so they stay on one side of a split."""
+    return unicodedata.normalize("NFKC", speaker).casefold().strip(".")
+
+
 def _with_missing_splits(entries: Entries) -> Iterator[Entry]:
     splits = set()
     everyone: Counter[str] = Counter()
@@ -57,8 +64,8 @@ def _with_missing_splits(entries: Entries) -> Iterator[Entry]:
     for entry in entries():
         splits.add(entry.split)
         if entry.split == TRAIN and entry.speaker:
-            everyone[entry.speaker] += 1
-            transcribed.update([entry.speaker] if entry.text else [])
+            everyone[_person(entry.speaker)] += 1
+            transcribed.update([_person(entry.speaker)] if entry.text else [])
     # Unlabelled speech can validate the vocoder and LM stage 1, but there is nothing to score.
     sizes, wanted = (transcribed, [TEST, VALID]) if transcribed else (everyone, [VALID])
     missing = [split for split in wanted if split not in splits]
@@ -68,7 +75,7 @@ def _with_missing_splits(entries: Entries) -> Iterator[Entry]:
     if len(sizes) > len(missing):
         moved = _hold_out_speakers(sizes, missing, target)
         return (
-            e._replace(split=moved.get(e.speaker, TRAIN)) if e.split == TRAIN else e
+            e._replace(split=moved.get(_person(e.speaker), TRAIN)) if e.split == TRAIN else e
             for e in entries()
         )
     if sizes.total() <= len(missing):

@@ -32,16 +32,16 @@ def train_vocoder(plan: Plan) -> Iterator[Work]:
 def train_text2unit(plan: Plan) -> Iterator[Work]:
     settings = plan.pair_settings
 
-    def texts_and_units(mix: Mix, speakers: list[str]) -> Iterator[tuple[str, list[int]]]:
+    def texts_and_units(mix: Mix) -> Iterator[tuple[str, list[int]]]:
         for name, weight in mix.items():
             for pair in repeated(partial(pairs_of, plan, name), weight, random.Random(0)):
-                if not speakers or pair.speaker in speakers:
+                if not settings.speakers or pair.speaker in settings.speakers:
                     yield pair.text, pair.units
 
     def prepare(folder: Path) -> None:
-        train = partial(texts_and_units, plan.sources.text2unit, settings.speakers)
+        train = partial(texts_and_units, plan.sources.text2unit)
         codebook = Codebook.read(plan.codebook.require())
-        valid = texts_and_units(plan.sources.valid, [])
+        valid = texts_and_units(plan.sources.valid)
         write_pairs(folder, train, valid, settings, plan.language.normalizer, codebook)
 
     def fill(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Which piece of its text each unit says, by Viterbi training of one HMM state for each piece.
+"""Which piece of its text each unit says, by an HMM with one state for each piece.
 
 On a small corpus, attention alone doesn't learn to keep its place in a new sentence. With the
 places marked in its targets, the decoder is told which piece it is saying.
@@ -8,44 +8,48 @@ from collections.abc import Sequence
 
 import numpy as np
 
-ROUNDS = 5
-MOVE_COSTS = np.array([[0.0], [0.5], [3.0]])  # to stay on a piece, take the next, or skip one
+ROUNDS = 8
+MOVES = np.array([0.6, 0.37, 0.03])  # the chances to stay on a piece, take the next, or skip one
 SMOOTHING = 0.05
+UNLIKELY = 1e-30  # rather than impossible, as a text may have more pieces than its units can reach
 
 type PiecesAndUnits = tuple[list[int], list[int]]
 
 
 class Aligner:
     def __init__(self, pairs: Sequence[PiecesAndUnits], num_pieces: int, num_units: int) -> None:
+        """Baum-Welch, from a flat start."""
         self._advance = num_units
-        places = [np.arange(len(units)) * len(pieces) // len(units) for pieces, units in pairs]
-        for round in range(ROUNDS):
-            if round:
-                places = [self._places(*pair) for pair in pairs]
-            counts = np.full((num_pieces, num_units), SMOOTHING)
-            for (pieces, units), said in zip(pairs, places, strict=True):
-                np.add.at(counts, (np.array(pieces)[said], np.array(units)), 1)
-            self._log_probs = np.log(counts / counts.sum(1, keepdims=True))
+        self._emissions = np.ones((num_pieces, num_units))
+        for _ in range(ROUNDS):
+            counts = np.full_like(self._emissions, SMOOTHING)
+            for pieces, units in pairs:
+                np.add.at(counts, np.ix_(pieces, units), self._posteriors(pieces, units).T)
+            self._emissions = counts / counts.sum(1, keepdims=True)
 
     def with_advances(self, pieces: list[int], units: list[int]) -> list[int]:
         """The units, with the token `num_units` wherever speech moves on to the next piece."""
+        # Each unit's median place. A posterior over monotonic paths never moves it back.
+        medians = (self._posteriors(pieces, units).cumsum(1) < 0.5).sum(1)
         marked, place = [], 0
-        for unit, said in zip(units, self._places(pieces, units).tolist(), strict=True):
+        for unit, said in zip(units, np.maximum.accumulate(medians).tolist(), strict=True):
             marked += [self._advance] * (said - place) + [unit]
             place = said
         return marked + [self._advance] * (len(pieces) - 1 - place)
 
-    def _places(self, pieces: list[int], units: list[int]) -> np.ndarray:
-        emitted = self._log_probs[np.ix_(pieces, units)].T  # (units, pieces)
-        # The first and the last piece stand for silence, which there may not be.
-        scores = emitted[0] - 1e9 * (np.arange(len(pieces)) > 1)
-        moves, reached = [], np.full((len(MOVE_COSTS), len(pieces)), -np.inf)
-        for emission in emitted[1:]:
-            reached[0], reached[1, 1:], reached[2, 2:] = scores, scores[:-1], scores[:-2]
-            weighed = reached - MOVE_COSTS
-            moves.append(weighed.argmax(0))
-            scores = weighed.max(0) + emission
-        places = [len(pieces) - 1 - int(scores[::-1][:2].argmax())]
-        for move in reversed(moves):
-            places.append(places[-1] - move[places[-1]])
-        return np.array(places[::-1])
+    def _posteriors(self, pieces: list[int], units: list[int]) -> np.ndarray:
+        """(units, pieces), with each row summing to one."""
+        emitted = self._emissions[np.ix_(pieces, units)].T
+        both = _arrivals(emitted) * emitted * _arrivals(emitted[::-1, ::-1])[::-1, ::-1]
+        return both / both.sum(1, keepdims=True)
+
+
+def _arrivals(emitted: np.ndarray) -> np.ndarray:
+    """The forward pass: how likely each piece is at each unit, given only the earlier units."""
+    arrivals = np.empty_like(emitted)
+    # The first and the last piece stand for silence, which there may not be.
+    arriving = (np.arange(emitted.shape[1]) < 2) + UNLIKELY
+    for step, emission in enumerate(emitted):
+        arrivals[step] = arriving = arriving / arriving.sum()
+        arriving = np.convolve(arriving * emission, MOVES)[: len(emission)] + UNLIKELY
+    return arrivals
