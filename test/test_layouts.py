@@ -103,6 +103,7 @@ def test_ljspeech_has_one_speaker_to_share(tmp_path, prepared, caplog):
     assert [len(sets[name]) for name in ("train", "valid", "test")] == [6, 1, 1]
     assert sets["train"][0][:4:3] == ("LJ001-0000", '"red green')
     assert "only 1 speaker" in caplog.text
+    assert list(prepared(tmp_path / "LJSpeech-1.1", "--no-split")) == ["train"]
 
 
 def test_a_folder_with_no_list(tmp_path, checked, prepared):

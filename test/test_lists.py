@@ -127,6 +127,7 @@ def test_lists_named_after_splits(read, caplog):
         read("", "old.csv")
 
 
-def test_a_workbook_is_not_passed_over(read):
-    with pytest.raises(ValueError, match="save a workbook as CSV"):
-        read(b"PK", "list.xlsx")
+@pytest.mark.parametrize("name", ["list.xlsx", "transcripts.txt", "manifest.json", "text"])
+def test_what_may_hold_transcripts_is_not_passed_over(read, name):
+    with pytest.raises(ValueError, match=f"{name} may hold transcripts"):
+        read(b"a one", name)

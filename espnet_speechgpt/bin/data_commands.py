@@ -36,6 +36,12 @@ def add_commands(commands: Any) -> None:
     _add_corpus(parser)
     parser.add_argument("datadir", type=Path, help="gets train, valid and test")
     parser.add_argument("--prefix", default="", help="for those names, such as `cv_`")
+    parser.add_argument(
+        "--no-split",
+        "--no_split",
+        action="store_true",
+        help="make none of the splits that it lacks",
+    )
 
     parser = command("prepare-dialogues", prepare_dialogues, "split dialogue files for a recipe")
     parser.add_argument("files", nargs="+", type=Path, help="JSON or JSON Lines")
@@ -80,7 +86,7 @@ def check(args: argparse.Namespace) -> None:
 def prepare(args: argparse.Namespace) -> None:
     if any(character.isspace() or character in "/:" for character in args.prefix):
         raise ValueError("--prefix can't hold a space, / or :")
-    write_splits(_entries(args), args.datadir, args.prefix)
+    write_splits(_entries(args), args.datadir, args.prefix, not args.no_split)
 
 
 def prepare_dialogues(args: argparse.Namespace) -> None:

@@ -23,10 +23,14 @@ log = logging.getLogger(__name__)
 type Entries = Callable[[], Iterator[Entry]]  # in order of id, afresh at each call
 
 
-def write_splits(entries: Iterable[Entry], datadir: Path, prefix: str = "") -> None:
+def write_splits(
+    entries: Iterable[Entry], datadir: Path, prefix: str = "", make_missing: bool = True
+) -> None:
     """Link `datadir/<prefix><split>` to a data directory for each split."""
     rows = SortedRows((entry.id, entry) for entry in entries)
-    final = SortedRows((e.id, e) for e in _with_missing_splits(lambda: _entries(rows)))
+    final = rows
+    if make_missing:
+        final = SortedRows((e.id, e) for e in _with_missing_splits(partial(_entries, rows)))
     digests: dict[str, Any] = {}
     counts: Counter[str] = Counter()
     for entry in _entries(final):
@@ -74,12 +78,15 @@ def _with_missing_splits(entries: Entries) -> Iterator[Entry]:
     target = min(MOST_HELD_OUT, max(1, round(HELD_OUT_SHARE * sizes.total())))
     if len(sizes) > len(missing):
         moved = _hold_out_speakers(sizes, missing, target)
+        if (share := sum(map(sizes.__getitem__, moved)) / sizes.total()) > 0.25:
+            log.warning("holding out whole speakers takes %.0f%% of the utterances", 100 * share)
         return (
             e._replace(split=moved.get(_person(e.speaker), TRAIN)) if e.split == TRAIN else e
             for e in entries()
         )
     if sizes.total() <= len(missing):
-        raise ValueError(f"{sizes.total()} utterances are too few to make {' and '.join(missing)}")
+        log.warning("%d utterances are too few to make %s", sizes.total(), " and ".join(missing))
+        return entries()
     log.warning(
         "with only %d speaker(s), %s must share them with training",
         len(sizes),

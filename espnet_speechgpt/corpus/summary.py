@@ -7,7 +7,7 @@ from itertools import batched
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.checking import Clip, Limits, Rejection, by_recording, examine
-from espnet_speechgpt.corpus.entry import Entry
+from espnet_speechgpt.corpus.entry import TEST, Entry
 
 
 @dataclass
@@ -25,9 +25,10 @@ class Summary:
 
 def summarize(entries: Iterable[Entry], limits: Limits, threads: int) -> Summary:
     def measure(recording: list[Entry]) -> list[tuple[str, int, bool] | Rejection]:
+        is_test = recording[0].split.startswith(TEST)  # those are never filtered by length
         return [
             (item.speaker, len(item.samples), item.transcribed) if isinstance(item, Clip) else item
-            for item in examine(recording, limits)
+            for item in examine(recording, Limits() if is_test else limits)
         ]
 
     summary = Summary()

@@ -59,7 +59,7 @@ class SpeakingSettings(Settings):
 
 class InstructSettings(SampleSettings):
     speaking: SpeakingSettings = SpeakingSettings()
-    skip_bad_records: bool = False  # in text_data and speech_data
+    skip_bad_records: bool = False  # of any dialogue or speech_data file
     lm1: StageMix = StageMix()
     lm2: CrossModalMix = CrossModalMix()
     lm3: ChainMix = ChainMix()

@@ -94,8 +94,9 @@ def decode(plan: Plan) -> Iterator[Work]:
         if not any(utterance.id in transcripts for utterance in corpus):
             raise ValueError(f"{plan.options.datadir / name}/text has nothing to score against")
         files = filter(None, map(plan.sources.dialogues, (TRAIN, VALID, TEST)))
+        skip_bad = plan.instruct_settings.skip_bad_records
         # A later turn's answer depends on the earlier ones, which a lone recording lacks.
-        exchanges = (dialogue[0] for path in files for dialogue in read_dialogues(path))
+        exchanges = (dialogue[0] for path in files for dialogue in read_dialogues(path, skip_bad))
         generator = None
         if plan.has_text2unit:
             beam = plan.instruct_settings.speaking.beam

@@ -31,7 +31,8 @@ def _speak(plan: Plan, part: str, folder: Path) -> None:
     path, settings = plan.sources.dialogues(part), plan.instruct_settings
     assert path
     counts: Counter[str] = Counter()
-    dialogues = spoken.short_enough(read_dialogues(path), settings.speaking.word_limit, counts)
+    written = read_dialogues(path, settings.skip_bad_records)
+    dialogues = spoken.short_enough(written, settings.speaking.word_limit, counts)
     if plan.means == "recordings":
         pairs = (pair for name in plan.recorded_in(part) for pair in pairs_of(plan, name))
         made: Iterable[object] = spoken.from_recordings(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from espnet_speechgpt.corpus.audio import AUDIO_SUFFIXES
@@ -32,7 +33,7 @@ def find_audio(path: Path) -> str | None:
     """Copies of a corpus differ in format, so any audio extension will do."""
     stem = without_audio_suffix(str(path))
     names = (stem + suffix for suffix in (*AUDIO_SUFFIXES, *map(str.upper, AUDIO_SUFFIXES)))
-    return str(path) if os.path.isfile(path) else next(filter(os.path.isfile, names), None)  # noqa: PTH113
+    return next(filter(os.path.isfile, chain([str(path)], names)), None)
 
 
 def audio_at(path: Path) -> str:
