@@ -52,7 +52,7 @@ def _find_lists(files: Files) -> dict[Path, str]:
         if path.name.lower().endswith(WORKBOOK_SUFFIXES):
             raise ValueError(f"{path} may hold transcripts: save a workbook as CSV UTF-8")
         if _MAY_HOLD_TRANSCRIPTS.fullmatch(path.name.lower()) and not find_audio(
-            path.with_suffix("")
+            path.with_suffix(".wav")
         ):
             raise ValueError(
                 f"{path} may hold transcripts: name it if it is a list, or else its corpus's own "
