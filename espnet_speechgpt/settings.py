@@ -20,7 +20,10 @@ DataPath = Annotated[Path, pydantic.AfterValidator(lambda path: Path(os.path.exp
 class Settings(pydantic.BaseModel):
     """A group of settings in which a mistyped name is an error."""
 
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    # Speakers' names are often numbers.
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
 
     @classmethod
     def parse(cls, values: Any, source: object) -> Self:

@@ -1,6 +1,7 @@
 import pytest
 
 from espnet_speechgpt.settings import override, read_yaml, write_yaml
+from espnet_speechgpt.zoo.manifest import InferenceSettings
 
 
 def test_overrides_merge_into_a_config():
@@ -16,3 +17,7 @@ def test_yaml_keeps_strings_that_look_like_numbers(tmp_path):
     values = {"voices": ["1e5", "007", "no", "话"], "rate": 1e-5}
     write_yaml(tmp_path / "a.yaml", values)
     assert read_yaml(tmp_path / "a.yaml") == values
+
+
+def test_a_speaker_may_be_named_by_a_number():
+    assert InferenceSettings.parse(override({}, "--voice 1867"), "args").voice == "1867"

@@ -11,6 +11,7 @@ from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.tasks.text2unit import TextToUnitTask
 from espnet_speechgpt.text2unit import outcomes
 from espnet_speechgpt.text2unit.alignment import Aligner
+from espnet_speechgpt.text2unit.description import Description
 from espnet_speechgpt.text2unit.generator import Generator
 from espnet_speechgpt.text2unit.pairs import write_pairs
 from espnet_speechgpt.text2unit.search import beam_search
@@ -52,6 +53,15 @@ def test_it_says_texts_that_it_never_saw(generator):
 
 def test_without_an_alignment_it_learns_its_pairs(tmp_path):
     assert train(tmp_path, aligned=False, max_steps=400)(TEXTS[:9]) == list(map(said, TEXTS[:9]))
+
+
+@pytest.mark.parametrize("piece_type", ["unigram", "bpe", "char"])
+def test_every_character_gets_a_piece_however_few_are_asked_for(tmp_path, piece_type):
+    texts = [f"{chr(0x4E00 + n)}{chr(0x4E01 + n)} नमस्ते" for n in range(60)]
+    settings = PairSettings(piece_type=piece_type, num_pieces=10)
+    write_pairs(tmp_path, lambda: [(t, [1]) for t in texts], [], settings, Normalizer(), CODEBOOK)
+    pieces = Description.read(tmp_path).pieces
+    assert pieces.decode(pieces.encode(texts)) == texts
 
 
 def test_what_it_cannot_say_has_a_reason(generator):

@@ -13,7 +13,7 @@ from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.evaluation.settings import Counts
-from espnet_speechgpt.recipe.setup import Setup
+from espnet_speechgpt.recipe.configuration import Configuration
 from espnet_speechgpt.training.options import HARMLESS
 from espnet_speechgpt.units.codebook import Codebook
 from espnet_speechgpt.units.dump import UnitDump
@@ -22,7 +22,7 @@ LM_STAGES = {"lm1": 9, "lm2": 10, "lm3": 11}
 PARTS = (TRAIN, VALID)
 
 
-class Plan(Setup):
+class Plan(Configuration):
     def __init__(self, options: argparse.Namespace) -> None:
         super().__init__(options)
         self._normalizer = self.language.normalizer.model_dump()

@@ -1,5 +1,6 @@
 """What the LM, the vocoder and text-to-unit train on."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ class TokenRows:
         return {name: torch.from_numpy(rows[f].astype(np.int64)) for name, f in fields.items()}
 
 
-def _padded(columns: dict[str, list]) -> Batch:
+def _padded(columns: dict[str, Sequence]) -> Batch:
     batch = {}
     for name, column in columns.items():
         batch[name] = pad_sequence(list(map(torch.as_tensor, column)), batch_first=True)
@@ -68,11 +69,9 @@ class Clips:
 
     def batch(self, indices: list[int]) -> Batch:
         clips = [self._sets[part][index] for part, index in map(self._mixture.locate, indices)]
-        speakers, *columns = map(list, zip(*clips, strict=True))
+        speakers, units, durations, samples = zip(*clips, strict=True)
         sids = torch.tensor([self._voices.get(speaker, 0) for speaker in speakers])
-        return {"sids": sids} | _padded(
-            dict(zip(("text", "durations", "speech"), columns, strict=True))
-        )
+        return {"sids": sids} | _padded({"text": units, "durations": durations, "speech": samples})
 
 
 class PiecesAndUnits:

@@ -16,17 +16,23 @@ from espnet_speechgpt.training.trainer import Means, StepTrainer
 from espnet_speechgpt.zoo.folder import GENERATOR
 
 
+def _by_token(
+    model: Any, batches: list[Batch], total: torch.Tensor | int, means: Means
+) -> Iterator[torch.Tensor]:
+    """Every scored token of the step weighs the same, however the step is divided."""
+    for batch in batches:
+        loss, stats, count = model(**batch)
+        means.add(stats, count)
+        yield loss * count / total
+
+
 class LMTrainer(StepTrainer):
     @classmethod
     def losses(
         cls, model: Any, batches: list[Batch], step: int, options: StepOptions, means: Means
     ) -> Iterator[torch.Tensor]:
-        # Every scored token of the step weighs the same, however the step is divided.
         total = sum(has(batch["roles"], Role.SCORED).sum() for batch in batches)
-        for batch in batches:
-            loss, stats, count = model(**batch)
-            means.add(stats, count)
-            yield loss * count / total
+        return _by_token(model, batches, total, means)
 
     @classmethod
     def export(cls, model: Any, options: StepOptions) -> None:
@@ -63,10 +69,7 @@ class TextToUnitTrainer(StepTrainer):
         cls, model: Any, batches: list[Batch], step: int, options: StepOptions, means: Means
     ) -> Iterator[torch.Tensor]:
         total = sum((batch["text_lengths"] + 1).sum() for batch in batches)  # with the ends
-        for batch in batches:
-            loss, stats, count = model(**batch)
-            means.add(stats, count)
-            yield loss * count / total
+        return _by_token(model, batches, total, means)
 
     @classmethod
     def export(cls, model: Any, options: StepOptions) -> None:

@@ -21,7 +21,7 @@ from espnet_speechgpt.zoo.manifest import InferenceSettings
 _LM_STAGES = ("lm1", "lm2", "lm3")
 
 
-class Setup:
+class Configuration:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.sources = options, Sources(options)
         self.language = self._settings(LanguageSettings, "language")
