@@ -12,7 +12,7 @@ from espnet_speechgpt.cluster.shards import add_job_options, shard_path, shard_r
 from espnet_speechgpt.instruct.dialogues import read_dialogues
 from espnet_speechgpt.instruct.outside_tts import OutsideTts
 from espnet_speechgpt.instruct.settings import SpeakingSettings
-from espnet_speechgpt.instruct.spoken import Speak, by_speaking
+from espnet_speechgpt.instruct.spoken import BLOCK, Speak, by_speaking
 from espnet_speechgpt.settings import read_yaml
 
 
@@ -41,7 +41,8 @@ def speak_shard(args: argparse.Namespace) -> None:
     with writing_shard(args.output, args.job, args.jobs) as file:
         for done, dialogue in enumerate(by_speaking(dialogues, load_speaker(args), counts), 1):
             print(json.dumps(dialogue), file=file)
-            progress.now_and_then(done)
+            if done % BLOCK == 0:
+                progress.now_and_then(done)
         print(json.dumps(counts), file=file)
 
 

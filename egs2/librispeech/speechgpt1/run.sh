@@ -4,10 +4,16 @@ set -eo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
 small=false
-if [ "${1:-}" = --small ]; then
-    small=${2:-}
-    shift 2 || true
-fi
+given=()
+while [ $# -gt 0 ]; do
+    case $1 in
+        --small) small=${2:-} && { shift || true; } ;;
+        --small=*) small=${1#*=} ;;
+        -h | --help) echo "--small true tests the wiring on a CPU" && exec ./speechgpt.sh --help ;;
+        *) given+=("$1") ;;
+    esac
+    shift || true
+done
 
 options=()
 for name in language units vocoder text2unit instruct tokens lm1 lm2 lm3; do
@@ -36,4 +42,4 @@ case $small in
         ;;
     *) echo "error: --small takes true or false" >&2 && exit 2 ;;
 esac
-./speechgpt.sh "${options[@]}" "$@"
+./speechgpt.sh "${options[@]}" "${given[@]}"
