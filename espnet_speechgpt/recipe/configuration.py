@@ -18,7 +18,7 @@ from espnet_speechgpt.text2unit.settings import PairSettings
 from espnet_speechgpt.units.codebook import UnitSettings
 from espnet_speechgpt.zoo.manifest import InferenceSettings
 
-_LM_STAGES = ("lm1", "lm2", "lm3")
+LM_STAGES = {"lm1": 9, "lm2": 10, "lm3": 11}
 
 
 class Configuration:
@@ -31,7 +31,7 @@ class Configuration:
         self.inference_settings = self._settings(InferenceSettings, "inference")
         self.evaluation_settings = self._settings(EvaluationSettings, "evaluation")
         self.training_configs = {
-            name: config(options, name) for name in ("vocoder", "text2unit", *_LM_STAGES)
+            name: config(options, name) for name in ("vocoder", "text2unit", *LM_STAGES)
         }
         self.pair_settings = PairSettings.parse(
             self.training_configs["text2unit"].pop("pairs", {}), "text2unit: pairs"
@@ -40,7 +40,7 @@ class Configuration:
         self.template = TemplateText.load(self.token_settings.template)
         if self.language.system is not None:
             self.template = self.template.model_copy(update={"system": self.language.system})
-        self.lm_stages = [n for n in _LM_STAGES if n == "lm2" or getattr(options, f"{n}_config")]
+        self.lm_stages = [n for n in LM_STAGES if n == "lm2" or getattr(options, f"{n}_config")]
         self.has_text2unit = bool(options.text2unit_config)
         self.means = self._means_of_speaking()
 

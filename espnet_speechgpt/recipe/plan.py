@@ -13,12 +13,11 @@ from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.evaluation.settings import Counts
-from espnet_speechgpt.recipe.configuration import Configuration
+from espnet_speechgpt.recipe.configuration import LM_STAGES, Configuration
 from espnet_speechgpt.training.options import HARMLESS
 from espnet_speechgpt.units.codebook import Codebook
 from espnet_speechgpt.units.dump import UnitDump
 
-LM_STAGES = {"lm1": 9, "lm2": 10, "lm3": 11}
 PARTS = (TRAIN, VALID)
 
 

@@ -24,8 +24,8 @@ class Sources:
         self.vocoder: Mix = options.vocoder_set or {
             name: weight for name, weight in self.train.items() if not self.units_file(name)
         }
-        self.training = list(self.train | self.lm1 | self.text2unit | self.vocoder)
-        self.encoded = list(dict.fromkeys([*self.training, *self.valid]))  # these need units
+        # The sets that need units.
+        self.encoded = list(self.train | self.lm1 | self.text2unit | self.vocoder | self.valid)
 
     def units_file(self, name: str) -> Path | None:
         return given_units(self.datadir / name)

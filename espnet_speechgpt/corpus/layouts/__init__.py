@@ -1,1 +1,1 @@
-"""One reader for each way that a corpus is laid out. Each has `recognizes` and `read`."""
+"""One reader for each way that a corpus is laid out. `folder` takes what no other recognizes."""

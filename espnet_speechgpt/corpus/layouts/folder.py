@@ -23,10 +23,6 @@ _MAY_HOLD_TRANSCRIPTS = re.compile(
 log = logging.getLogger(__name__)
 
 
-def recognizes(root: Path) -> bool:
-    return True
-
-
 def read(source: Path, choices: Choices) -> Iterator[Entry]:
     """`source` is the folder, or the list itself."""
     if source.name.lower().endswith(WORKBOOK_SUFFIXES):

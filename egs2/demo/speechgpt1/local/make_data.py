@@ -7,7 +7,6 @@ test_wordings   the `test` wordings
 """
 
 import argparse
-import json
 import logging
 import random
 from dataclasses import dataclass
@@ -23,6 +22,7 @@ from espnet_speechgpt.bin.errors import user_facing
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE, write_audio
 from espnet_speechgpt.corpus.piper import PiperSpeaker
 from espnet_speechgpt.corpus.tables import write_table
+from espnet_speechgpt.instruct.dialogues import Exchange, format_dialogue
 from espnet_speechgpt.settings import read_yaml
 
 VOICES = {"john": "en_US-john-medium", "ljspeech": "en_US-ljspeech-medium"}
@@ -122,11 +122,7 @@ def write_dialogues(questions: list[Question], datadir: Path) -> None:
     for question in questions:
         for split, wordings in question.wordings.items():
             for wording in wordings:
-                messages = [
-                    {"role": "user", "content": wording},
-                    {"role": "assistant", "content": question.answer},
-                ]
-                splits[split].append(json.dumps({"messages": messages}) + "\n")
+                splits[split].append(format_dialogue([Exchange(wording, question.answer)]) + "\n")
     written = Artefact(datadir / "prepared", "dialogues", 1, {"dialogues": fingerprint(splits)})
     if not written.done:
         with written.building() as folder:
