@@ -14,6 +14,11 @@ def pick_device(name: str = "auto") -> torch.device:
     return torch.device(name)
 
 
+def job_device(ngpu: int, job: int = 1) -> str:
+    """An array's jobs take turns at the first `ngpu` GPUs. A queue shows each only its own."""
+    return f"cuda:{(job - 1) % max(1, min(ngpu, torch.cuda.device_count()))}" if ngpu else "cpu"
+
+
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     """`auto` is bfloat16 only where the hardware has it: emulated, it is slower than float32."""
     if precision == "auto":

@@ -1,6 +1,5 @@
 import itertools
 import os
-import runpy
 import shlex
 import shutil
 
@@ -9,7 +8,8 @@ from dummies import WORDS, save_backbone, save_encoder, save_llm, write_corpus, 
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin import stage
-from espnet_speechgpt.cluster.submit import JOB
+from espnet_speechgpt.cluster.job import run_here
+from espnet_speechgpt.cluster.ticket import Ticket
 from espnet_speechgpt.prompt.conversation import read_conversations
 from espnet_speechgpt.prompt.template import Template
 from espnet_speechgpt.settings import write_yaml
@@ -44,6 +44,15 @@ TEXT2UNIT = {
 }
 
 
+def submit_here(slot, folder, module, arguments, jobs=0):
+    """Run jobs in this process, which spares each the seconds that it takes to import ESPnet."""
+    ticket = Ticket(folder / "jobs/ticket.json", module, list(map(str, arguments)), jobs, slot)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sys.argv", [])
+        for index in range(1, max(jobs, 1) + 1):
+            run_here(ticket, index)
+
+
 class Recipe:
     """The stages on the tone corpus, which a tiny model learns in seconds."""
 
@@ -59,6 +68,16 @@ class Recipe:
 
     def run(self, *more):
         stage.main(self.arguments(*more))
+
+    def run_here(self, *more):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("espnet_speechgpt.recipe.jobs.submit", submit_here)
+            self.run(*more)
+
+    def text2unit(self, **changes):
+        """The options that add stage 6."""
+        write_yaml(self.folder / "text2unit.yaml", TEXT2UNIT | changes)
+        return ["--text2unit_config", self.folder / "text2unit.yaml"]
 
     def one(self, pattern):
         (path,) = self.folder.glob(pattern)
@@ -113,7 +132,7 @@ def recipe(tmp_path_factory):
     write_corpus(made.data / "valid", PHRASES[:4])
     write_corpus(made.data / "test", PHRASES)
     write_dialogues(made.data / "dialogues/train.jsonl", ANSWERS.items())
-    made.run()
+    made.run_here()
     return made
 
 
@@ -124,16 +143,7 @@ def copy(recipe, tmp_path):
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """Run jobs here, which spares each the seconds that it takes to import ESPnet."""
-
-    def submit(launcher, folder, module, arguments, gpus, jobs=0):
-        for job in range(1, max(jobs, 1) + 1):
-            words = [str(word).replace(JOB, str(job)) for word in arguments]
-            monkeypatch.setattr("sys.argv", [module, *words])
-            runpy.run_module(f"espnet_speechgpt.bin.{module}", run_name="__main__")
-
-    for name in ("speech", "speaking", "trainings"):
-        monkeypatch.setattr(f"espnet_speechgpt.recipe.{name}.submit", submit)
+    monkeypatch.setattr("espnet_speechgpt.recipe.jobs.submit", submit_here)
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from dummies import ROOT, write_dialogues
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.artefacts.fingerprint import file_fingerprint
+from espnet_speechgpt.settings import read_yaml
 
 LM = {"lm1", "lm2", "lm3"}
 
@@ -45,9 +46,8 @@ def test_results_come_from_the_packed_model(recipe):
 
 def test_each_lm_stage_starts_from_the_last(recipe):
     for start, stage in (("backbone", "lm1"), ("lm1", "lm2"), ("lm2", "lm3")):
-        assert (
-            recipe.one(f"exp/{start}-*").name in recipe.one(f"exp/{stage}-*/log/*.log").read_text()
-        )
+        config = read_yaml(recipe.one(f"exp/{stage}-*/config.yaml"))
+        assert config["backbone"] == str(recipe.one(f"exp/{start}-*/model"))
 
 
 def test_a_rerun_makes_nothing(copy, caplog):

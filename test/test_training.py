@@ -1,3 +1,4 @@
+import copy
 import errno
 import logging
 import math
@@ -10,46 +11,31 @@ import time
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 import torch.nn.functional as F
 from conftest import VOCODER
 from dummies import random_turn, save_backbone, save_store
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from trainings import Training, read_all, same, stopping
 
 from espnet_speechgpt.lm.espnet_model import SpeechGPTModel
 from espnet_speechgpt.lm.store import TokenStore
 from espnet_speechgpt.lm.unit_lm import UnitLM
 from espnet_speechgpt.prompt.conversation import Task, Turn, spans
 from espnet_speechgpt.prompt.template import Template
-from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.tasks.lm import UnitLMTask
 from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
-from espnet_speechgpt.training.batches import TrainBatches
+from espnet_speechgpt.training.batches import MicroBatch, TrainBatches
 from espnet_speechgpt.training.datasets import TokenRows
+from espnet_speechgpt.training.means import Means
 from espnet_speechgpt.training.options import StepOptions
+from espnet_speechgpt.training.ranks import Ranks
+from espnet_speechgpt.training.step import Stepper
 from espnet_speechgpt.training.steps import LMTrainer
-from espnet_speechgpt.training.trainer import Means
 
 LORA = {"lm_conf": {"lora": {"rank": 2, "dropout": 0.1}}}
-
-
-class Training:
-    def __init__(self, task, folder, config):
-        self.task, self.folder = task, folder
-        self.config = {"max_steps": 10, "batch_size": 3, "checkpoint_interval": 2} | config
-
-    def arguments(self, name, **changes):
-        write_yaml(self.folder / f"{name}.yaml", self.config | changes)
-        return [f"--config={self.folder / name}.yaml", f"--output_dir={self.folder / name}"]
-
-    def __call__(self, name, **changes):
-        self.task.main(cmd=self.arguments(name, **changes))
-        return self.weights(name)
-
-    def weights(self, name):
-        (path,) = (self.folder / name / "model").glob("*.safetensors")
-        return load_file(path)
 
 
 @pytest.fixture
@@ -76,25 +62,111 @@ def vocoder(recipe, tmp_path):
     return Training(UnitVocoderTask, tmp_path, VOCODER | data | {"max_steps": 10})
 
 
-def same(first, second):
-    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
-
-
 @pytest.mark.parametrize("kind", ["lm", "lora", "vocoder"])
 def test_a_full_disk_keeps_the_last_checkpoint_and_resuming_is_exact(kind, request, monkeypatch):
-    train, save = request.getfixturevalue(kind), torch.save
+    train, save = request.getfixturevalue(kind), safetensors.torch.save
 
-    def fill_the_disk(state, file):
-        if state["step"] == 6:
-            file.write(b"half")
+    def fill_the_disk(*arguments, **options):
+        if train.saved("broken") == [4]:
             raise OSError(errno.ENOSPC, "No space left on device")
-        save(state, file)
+        return save(*arguments, **options)
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(torch, "save", fill_the_disk)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"step-6: .*No space"):
+        patch.setattr(safetensors.torch, "save", fill_the_disk)
         train("broken")
-    assert torch.load(train.folder / "broken/checkpoint.pt")["step"] == 4
+    assert [path.name for path in train.folder.glob("broken/checkpoints/*")] == ["step-4"]
     assert same(train("broken"), train("unbroken"))
+
+
+@pytest.mark.parametrize("kind", ["lm", "vocoder"])
+def test_stopping_in_the_middle_of_a_step_changes_nothing(kind, request):
+    train = request.getfixturevalue(kind)
+    train.config |= {"batch_size": 3, "micro_batch_size": 1, "max_steps": 6}
+    with stopping(passes=3 * 3 + 2):
+        train("stopped")
+    assert train.saved("stopped") == [3]
+    assert same(train("stopped"), train("unbroken"))
+
+
+def test_only_the_latest_checkpoints_are_kept_and_none_is_a_pickle(lm):
+    lm("run", keep_checkpoints=2)
+    assert lm.saved("run") == [8, 10]
+    assert {path.suffix for path in lm.folder.glob("run/checkpoints/*/*")} == {
+        ".safetensors",
+        ".json",
+    }
+    next(lm.folder.glob("run/checkpoints/step-10/*.safetensors")).unlink()
+    with pytest.raises(ValueError, match="missing or cut short"):
+        lm("run", keep_checkpoints=2)
+
+
+@pytest.fixture
+def poison(monkeypatch):
+    """The steps put into this set get a loss that is not a number."""
+    steps, honest = set(), LMTrainer.losses
+
+    def losses(model, batch, step, options):
+        for loss, stats in honest(model, batch, step, options):
+            yield loss * (math.nan if step in steps and model.training else 1), stats
+
+    monkeypatch.setattr(LMTrainer, "losses", losses)
+    return steps
+
+
+def test_a_bad_batch_is_skipped_but_several_in_a_row_stop_the_training(lm, poison, caplog):
+    poison.update([4, 10])
+    assert all(weight.isfinite().all() for weight in lm("once").values())
+    assert "step 4 is skipped" in caplog.text
+    poison.update(range(3, 10))
+    with pytest.raises(ValueError, match="not finite at step 7"):
+        lm("always")
+    poison.clear()
+    assert all(weight.isfinite().all() for weight in lm("always").values())
+
+
+@pytest.mark.parametrize("factor", [3e39, math.inf])  # the first leaves the weights finite
+def test_an_update_that_ruins_the_model_does_not_replace_the_checkpoint(lm, monkeypatch, factor):
+    lm.config |= {"precision": "float32", "final_lr_ratio": 1}
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="step 2 is kept"):
+        patch.setattr(StepOptions, "lr_factor", lambda self, step: factor if step == 4 else 1)
+        lm("run")
+    assert lm.saved("run") == [2]
+    assert same(lm("run"), lm("unbroken"))
+
+
+def test_running_out_of_memory_says_what_to_change_and_the_change_resumes(lora, monkeypatch):
+    honest = LMTrainer.losses
+
+    def losses(model, batch, step, options):
+        torch.empty(1 << 60 if step == 3 and len(batch["text"]) > 1 else 0, dtype=torch.uint8)
+        return honest(model, batch, step, options)
+
+    monkeypatch.setattr(LMTrainer, "losses", losses)
+    advice = r"out of memory: lower micro_batch_size \(now 3\).*gradient_checkpointing.*base_bits"
+    with pytest.raises(ValueError, match=advice):
+        lora("run")
+    lora("run", micro_batch_size=1, gradient_checkpointing=True, parallelism="fsdp")
+    assert lora.saved("run") == [10]
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_lora_on_a_quantised_base_learns_and_resumes_exactly(lora, bits):
+    lora.config |= {"lm_conf": LORA["lm_conf"] | {"base_bits": bits}, "valid_interval": 2}
+    with stopping(passes=3):
+        lora("stopped")
+    assert same(lora("stopped"), lora("unbroken"))
+    losses = lora.losses("unbroken", "valid")
+    assert losses["valid/loss", 10] < losses["valid/loss", 2]
+
+
+def test_a_large_model_is_written_in_several_files_that_transformers_reads(lm, monkeypatch):
+    whole = lm("one", max_steps=1)
+    monkeypatch.setattr("espnet_speechgpt.lm.weight_files.SMALLEST_FILE", 50_000)
+    assert same(lm("several", max_steps=1), whole)
+    assert len(list(lm.folder.glob("several/model/*.safetensors"))) > 2
+    lm.config |= LORA | {"max_steps": 1}
+    merged = [lm(f"on-{n}", backbone=str(lm.folder / n / "model")) for n in ("one", "several")]
+    assert same(*merged)
 
 
 def test_four_steps_and_six_more_equal_ten(lm, caplog):
@@ -110,9 +182,10 @@ def test_killed_while_saving(lm):
     lm.config |= {"checkpoint_interval": 1, "max_steps": 30}
     command = [sys.executable, "-m", "espnet_speechgpt.bin.lm_train", *lm.arguments("killed")]
     threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
-    saving = [lm.folder / "killed" / name for name in ("checkpoint.pt", ".partial.checkpoint.pt")]
     with subprocess.Popen(command, env=os.environ | threads) as process:
-        while process.poll() is None and not all(path.exists() for path in saving):
+        while process.poll() is None and not (
+            lm.saved("killed") and any(lm.folder.glob("killed/checkpoints/.partial/*"))
+        ):
             time.sleep(0.0005)
         process.kill()
     assert process.returncode == -signal.SIGKILL
@@ -120,7 +193,7 @@ def test_killed_while_saving(lm):
 
 
 def test_each_epoch_uses_every_row_once():
-    batches = TrainBatches(range(10), batch_size=4, micro_batch_size=4, seed=0)
+    batches = TrainBatches(range(10), batch_size=4, micro_batch_size=4, seed=0, ranks=Ranks())
     order = [index for step in range(1, 6) for index in batches.indices(step)]
     assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))
     assert order[:10] != order[10:]
@@ -131,20 +204,24 @@ def test_short_and_long_replies_give_equal_gradients_however_they_are_batched(ba
     turns = [[Turn(Task.CONTINUATION, [], spans(speech=[1, 5] * n))] for n in (1, 100)]
     rows = TokenRows(TokenStore(save_store(tmp_path, model.lm.template, turns, length=203)))
 
-    def gradients(losses):
-        model.zero_grad()
-        for loss in losses:
-            loss.backward()
-        return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
-
     def by_hand():
         samples = [[id for run in model.lm.template.turn(t) for id in run.ids] for (t,) in turns]
         for ids in map(torch.tensor, samples):
             yield F.cross_entropy(model.lm(ids[None])[0][0, :-1], ids[1:], reduction="sum") / 204
 
+    expected = torch.autograd.grad(sum(by_hand()), list(model.parameters()))
+    options = StepOptions.model_construct(
+        max_steps=1, grad_clip=1e9, final_lr_ratio=1, precision="float32"
+    )
     for groups in ([[0, 1]], [[0], [1]]):
-        losses = LMTrainer.losses(model, list(map(rows.batch, groups)), 1, None, Means())
-        torch.testing.assert_close(gradients(losses), gradients(by_hand()), atol=1e-5, rtol=0)
+        trained = copy.deepcopy(model)
+        descent = [torch.optim.SGD(trained.parameters(), lr=1)]
+        stepper = Stepper(trained, descent, LMTrainer.losses, LMTrainer.weight, options, Ranks())
+        stepper.train(
+            1, [MicroBatch(rows.batch(g), 0, True) for g in groups], Means(), lambda: False
+        )
+        moved = [a - b for a, b in zip(model.parameters(), trained.parameters(), strict=True)]
+        torch.testing.assert_close(moved, expected, atol=1e-5, rtol=0)
 
 
 def test_the_ctc_loss_equals_torchs_over_the_whole_vocabulary(backbone, tmp_path):
@@ -216,6 +293,10 @@ def test_an_adapter_from_another_process_gives_the_packed_models_logits(recipe):
         ({"max_steps": "many"}, "max_steps: .*integer"),
         ({"lm_conf": {"lroa": {}}}, "lm_conf: .*lroa"),
         ({"lm_conf": {"lora": {"targets": ["lm_head"]}}}, "can't adapt"),
+        ({"lm_conf": {"base_bits": 8}}, "base_bits needs lora"),
+        ({"lm_conf": {"lora": {}, "base_bits": 16}}, "must be 8 or 4"),
+        ({"parallelism": "zero"}, "parallelism: .*'ddp' or 'fsdp'"),
+        ({"ngpu": 2}, "start this with torchrun"),
         ({"optim_conf": {"lr": 1e30}, "precision": "float32"}, "not finite"),
     ],
 )
@@ -239,7 +320,8 @@ def test_tokens_of_another_codebook_are_refused(lm, recipe):
 def test_the_discriminators_join_after_the_warm_up(vocoder):
     def state(name, steps):
         vocoder(name, max_steps=steps, mel_only_steps=2, final_lr_ratio=1)
-        return torch.load(vocoder.folder / name / "checkpoint.pt")["model"]
+        saved = read_all(vocoder.folder / name / f"checkpoints/step-{steps}")
+        return {name: value for name, value in saved.items() if name.startswith("model.")}
 
     first, warm, joined = state("a", 1), state("b", 2), state("c", 3)
     for part in ("generator.head", "generator.duration", "discriminator.msd", "discriminator.mpd"):
@@ -254,7 +336,7 @@ def test_epochs_fix_the_steps_unless_those_are_given(lm):
     rows = len(TokenStore(Path(lm.config["train_tokens"])).rows)
     for name, steps, expected in (("a", None, math.ceil(rows * 0.5 / 3)), ("b", 1, 1)):
         lm(name, epochs=0.5, max_steps=steps)
-        assert torch.load(lm.folder / name / "checkpoint.pt")["step"] == expected
+        assert lm.saved(name) == [expected]
 
 
 def test_a_linear_decay_after_a_share_of_warm_up():

@@ -9,7 +9,7 @@ from typing import Any
 
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
 from espnet_speechgpt.artefacts.versioned import write_versioned
-from espnet_speechgpt.artefacts.whole import sync
+from espnet_speechgpt.artefacts.whole import naming_a_full_disk, sync
 
 FORMAT_VERSION = 1
 
@@ -50,7 +50,8 @@ class Artefact:
         if partial.exists() and not resume:
             shutil.rmtree(partial)
         partial.mkdir(parents=True, exist_ok=True)
-        yield partial
+        with naming_a_full_disk(partial):
+            yield partial
         record = {"stage": self.stage, "made_from": self.made_from}
         write_versioned(partial / "record.json", FORMAT_VERSION, record)
         for path in filter(Path.is_file, partial.rglob("*")):

@@ -1,6 +1,9 @@
-"""Reading safetensors files."""
+"""Weights: reading safetensors files, and tensors that may be sharded over ranks."""
 
+import math
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -29,3 +32,35 @@ def load_weights(module: torch.nn.Module, path: Path) -> None:
         module.load_state_dict(weights)
     except RuntimeError as error:
         raise ValueError(f"{path} doesn't fit the model: {error}") from None
+
+
+def whole(tensor: torch.Tensor) -> torch.Tensor:
+    """All of a sharded tensor. Every rank must ask for it."""
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
+def own_part(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
+def own_rows(tensor: Any) -> slice:
+    """Where `own_part` lies in a weight that FSDP has sharded: it cuts as `torch.chunk` does."""
+    each = math.ceil(len(tensor) / tensor.device_mesh.size())
+    start = each * tensor.device_mesh.get_local_rank()
+    return slice(start, start + each)
+
+
+def in_groups(
+    weights: Iterable[tuple[str, torch.Tensor]], most_bytes: int
+) -> Iterator[dict[str, torch.Tensor]]:
+    """Runs of `weights`. A weight larger than `most_bytes` is a group of its own."""
+    group: dict[str, torch.Tensor] = {}
+    size = 0
+    for name, weight in weights:
+        needs = weight.numel() * weight.element_size()
+        if group and size + needs > most_bytes:
+            yield group
+            group, size = {}, 0
+        group[name] = weight
+        size += needs
+    yield group

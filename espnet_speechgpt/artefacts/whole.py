@@ -6,11 +6,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+FULL = 1 << 20  # free bytes
+
+
+@contextmanager
+def naming_a_full_disk(folder: Path) -> Iterator[None]:
+    """Libraries report it each in their own way, and a job's log may have had no room to."""
+    try:
+        yield
+    except Exception as error:
+        if folder.exists() and shutil.disk_usage(folder).free < FULL:
+            raise OSError(f"no space left for {folder}: make room, and run again") from error
+        raise
+
 
 def sync(path: Path) -> None:
-    """Put a file on the disk, so that a rename can't get there before its contents."""
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
+    """Put a file or a folder's list on the disk, so that what follows can't get there first."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

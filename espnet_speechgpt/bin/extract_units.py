@@ -1,10 +1,10 @@
-"""Turn one shard of a formatted set into units. A shard that is already there is kept."""
+"""Turn one shard of a formatted set into units."""
 
 import argparse
 from pathlib import Path
 
 from espnet_speechgpt.bin.errors import user_facing
-from espnet_speechgpt.cluster.shards import add_job_options, shard_path
+from espnet_speechgpt.cluster.shards import add_job_options
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.units.dump import extract_shard
 
@@ -14,16 +14,13 @@ def main() -> None:
     for name in ("codebook", "audio", "output"):
         parser.add_argument(name, type=Path)
     add_job_options(parser)
-    parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="float32")
     args = parser.parse_args()
-    if shard_path(args.output, args.job, args.jobs).exists():
-        return
     with user_facing():
-        from espnet_speechgpt.devices import pick_device, pick_dtype
+        from espnet_speechgpt.devices import job_device, pick_device, pick_dtype
         from espnet_speechgpt.units.extractor import UnitExtractor
 
-        device = pick_device(args.device)
+        device = pick_device(job_device(args.ngpu, args.job))
         extractor = UnitExtractor(args.codebook, device, pick_dtype(args.precision, device))
         extract_shard(FormattedSet(args.audio), extractor, args.output, args.job, args.jobs)
 

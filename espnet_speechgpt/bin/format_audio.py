@@ -1,10 +1,10 @@
-"""Decode one job's share of a set's recordings. A shard that is already there is kept."""
+"""Decode one job's share of a set's recordings."""
 
 import argparse
 from pathlib import Path
 
 from espnet_speechgpt.bin.errors import user_facing
-from espnet_speechgpt.cluster.shards import add_job_options, shard_path
+from espnet_speechgpt.cluster.shards import add_job_options
 from espnet_speechgpt.corpus.checking import Limits
 from espnet_speechgpt.corpus.formatting import format_shard
 
@@ -15,9 +15,8 @@ def main() -> None:
     parser.add_argument("seconds", type=float, nargs="*", help="the shortest and the longest")
     add_job_options(parser)
     args = parser.parse_args()
-    if not shard_path(args.output, args.job, args.jobs).exists():
-        with user_facing():
-            format_shard(args.output, Limits(*args.seconds), args.job, args.jobs)
+    with user_facing():
+        format_shard(args.output, Limits(*args.seconds), args.job, args.jobs)
 
 
 if __name__ == "__main__":

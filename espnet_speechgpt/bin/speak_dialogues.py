@@ -1,4 +1,4 @@
-"""Speak one job's share of a dialogue set. A shard that is already there is kept."""
+"""Speak one job's share of a dialogue set."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from espnet_speechgpt.bin.errors import user_facing
 from espnet_speechgpt.cluster.progress import Progress
-from espnet_speechgpt.cluster.shards import add_job_options, shard_path, shard_range, writing_shard
+from espnet_speechgpt.cluster.shards import add_job_options, shard_range, writing_shard
 from espnet_speechgpt.instruct.dialogues import read_dialogues
 from espnet_speechgpt.instruct.outside_tts import OutsideTts
 from espnet_speechgpt.instruct.settings import SpeakingSettings
@@ -17,17 +17,18 @@ from espnet_speechgpt.settings import read_yaml
 
 
 def load_speaker(args: argparse.Namespace) -> Speak:
-    from espnet_speechgpt.devices import pick_device, pick_dtype
+    from espnet_speechgpt.devices import job_device, pick_device, pick_dtype
 
     settings = SpeakingSettings.parse(read_yaml(args.output / "speaking.yaml"), "speaking")
+    device_name = job_device(args.ngpu, args.job)
     if settings.means == "text2unit":
         from espnet_speechgpt.text2unit.generator import Generator
 
-        generator = Generator(args.model, args.device, settings.beam)
+        generator = Generator(args.model, device_name, settings.beam)
         return lambda texts, are_answers: generator(texts)
     from espnet_speechgpt.units.extractor import UnitExtractor
 
-    device = pick_device(args.device)
+    device = pick_device(device_name)
     extractor = UnitExtractor(args.model, device, pick_dtype(args.precision, device))
     return OutsideTts(settings, lambda samples: extractor(samples).units)
 
@@ -51,12 +52,10 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="a text-to-unit model, or a codebook for a TTS")
     parser.add_argument("output", type=Path, help="holds dialogues.jsonl and speaking.yaml")
     add_job_options(parser)
-    parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="float32", help="the encoder's")
     args = parser.parse_args()
-    if not shard_path(args.output, args.job, args.jobs).exists():
-        with user_facing():
-            speak_shard(args)
+    with user_facing():
+        speak_shard(args)
 
 
 if __name__ == "__main__":

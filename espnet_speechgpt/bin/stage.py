@@ -2,13 +2,15 @@
 
 import argparse
 import sys
+from contextlib import ExitStack
 
 from espnet_speechgpt.bin.errors import OneLineParser, user_facing
+from espnet_speechgpt.recipe.locks import lock_run
 from espnet_speechgpt.recipe.options import add_options, parse
 from espnet_speechgpt.recipe.stages import STAGES, run_stage
 
 
-def main(words: list[str] | None = None) -> None:
+def parse_options(words: list[str]) -> argparse.Namespace:
     parser = OneLineParser(
         usage="run.sh [--option value]...",
         description="\n".join(f"{number:3}  {stage.title}" for number, stage in STAGES.items()),
@@ -18,8 +20,14 @@ def main(words: list[str] | None = None) -> None:
     )
     add_options(parser)
     parser.add_argument("--only", type=int, choices=STAGES, help=argparse.SUPPRESS)
-    options = parse(parser, sys.argv[1:] if words is None else words)
-    with user_facing():
+    return parse(parser, words)
+
+
+def main(words: list[str] | None = None) -> None:
+    options = parse_options(sys.argv[1:] if words is None else words)
+    with user_facing(), ExitStack() as stack:
+        for lock in [] if options.only else lock_run(options):  # or speechgpt.sh has them
+            stack.enter_context(lock)
         for number in [options.only] if options.only else STAGES:
             run_stage(number, options)
 

@@ -1,1 +1,5 @@
-"""Job launchers that keep Kaldi's command-line contract."""
+"""Launchers that keep Kaldi's command-line contract, and what runs in the slots that they give.
+
+stage -> submit -> launcher -> job -> an entry point
+                                   -> supervisor -> [srun] -> [torchrun] -> a trainer
+"""

@@ -4,8 +4,7 @@ import logging
 import time
 from datetime import timedelta
 
-from espnet_speechgpt.cluster.submit import PROGRESS
-
+PROGRESS = "[progress] "  # marks the lines of a job's log that the user should see
 log = logging.getLogger(__name__)
 
 

@@ -12,10 +12,17 @@ from espnet_speechgpt.artefacts.whole import whole_file
 def add_job_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--job", type=int, default=1, help="counts from 1")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--ngpu", type=int, default=0, help="that the jobs of a machine share")
 
 
 def shard_path(folder: Path, job: int, jobs: int) -> Path:
     return folder / "shards" / f"{job}-of-{jobs}"
+
+
+def missing_shards(folder: Path, jobs: int) -> list[int]:
+    # One listing: NFS would remember, for a while, each name that was asked for in vain.
+    present = set((folder / "shards").glob("*"))
+    return [job for job in range(1, jobs + 1) if shard_path(folder, job, jobs) not in present]
 
 
 def shard_range(size: int, job: int, jobs: int) -> tuple[int, int]:

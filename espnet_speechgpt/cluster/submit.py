@@ -1,60 +1,107 @@
-"""Hand one of our entry points to the launcher that `cmd.sh` names."""
+"""Hand one of our entry points to the launcher that `cmd.sh` names, and wait."""
 
 import logging
+import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-LOCAL = f"{shlex.quote(sys.executable)} -m espnet_speechgpt.cluster.local"
+from espnet_speechgpt.cluster import allocation
+from espnet_speechgpt.cluster.contract import ranges
+from espnet_speechgpt.cluster.lifetime import as_parent
+from espnet_speechgpt.cluster.local import thread_share
+from espnet_speechgpt.cluster.logs import Follower, cause_of_failure
+from espnet_speechgpt.cluster.shards import missing_shards
+from espnet_speechgpt.cluster.ticket import Slot, Ticket
+
 JOB = "JOB_INDEX"  # not `JOB`, which a launcher would also replace in a user's folder names
-PROGRESS = "[progress] "  # marks the lines of a job's log that the user should see
+_OURS = ("espnet_speechgpt.cluster.local", "espnet_speechgpt.cluster.slurm")
+_JOB_MEMORY = "ask for more with --mem in cmd.sh, or on one machine lower --nj"
+_TRAINING_MEMORY = (
+    "lower micro_batch_size, or ask for more with --mem in cmd.sh; for an LM, also set "
+    "gradient_checkpointing: true, parallelism: fsdp on more ranks, or lm_conf.base_bits under LoRA"
+)
 log = logging.getLogger(__name__)
 
 
+def check_slot(slot: Slot) -> None:
+    if slot.nodes > 1 and not slot.is_queue and not allocation.job_id():
+        raise ValueError(f"--num_nodes {slot.nodes} needs a queue: choose one in cmd.sh")
+
+
 def submit(
-    launcher: str, folder: Path, module: str, arguments: Sequence[object], gpus: int, jobs: int = 0
+    slot: Slot, folder: Path, module: str, arguments: Sequence[object], jobs: int = 0
 ) -> None:
-    """Run `bin.<module>` and wait. With `jobs`, run an array, with the index in place of `JOB`."""
-    pattern = str(folder / "log" / (f"{module}.{JOB}.log" if jobs else f"{module}.log"))
-    logs = [Path(pattern.replace(JOB, str(index + 1))) for index in range(jobs or 1)]
-    for earlier in filter(Path.exists, logs):
-        earlier.replace(earlier.with_suffix(f".{earlier.stat().st_mtime_ns}.log"))
-    command = [
-        *shlex.split(launcher),
-        *["--gpu", str(gpus)],
-        *([f"{JOB}=1:{jobs}"] if jobs else []),
-        pattern,
-        *[sys.executable, "-m", f"espnet_speechgpt.bin.{module}", *map(str, arguments)],
-    ]
-    with subprocess.Popen(command) as process:
-        _follow(logs[0], process)
-    if process.returncode != 0:
-        raise ValueError(f"{module} failed: {_last_words(logs)}")
+    """Run `module`. With `jobs`, run it for each of that many shards that `folder` lacks."""
+    name = module.rpartition(".")[2]
+    pattern = str(folder / "log" / (f"{name}.{JOB}.log" if jobs else f"{name}.log"))
+
+    def log_of(index: int) -> Path:
+        return Path(pattern.replace(JOB, str(index)))
+
+    ticket = Ticket.issue(folder, module, list(map(str, arguments)), jobs, slot)
+    try:
+        if indices := missing_shards(folder, jobs) if jobs else [0]:
+            for earlier in filter(Path.exists, map(log_of, indices)):
+                earlier.replace(earlier.with_suffix(f".{earlier.stat().st_mtime_ns}.log"))
+            status = _wait(_command(ticket, indices, pattern), ticket, log_of(indices[0]))
+    finally:
+        ticket.path.unlink(missing_ok=True)
+    if indices and status != 0:
+        failed = (missing_shards(folder, jobs) if jobs else []) or indices
+        first = log_of(failed[0])
+        if not first.exists() or not first.stat().st_size:
+            raise ValueError(f"{name} never started: `{slot.launcher}` failed, as it says above")
+        which = f" in job {ranges(failed, '-')} of {jobs}" if jobs else ""
+        cause = cause_of_failure(first, _TRAINING_MEMORY if slot.ranks else _JOB_MEMORY)
+        raise ValueError(f"{name} failed{which}: {cause} (see {first})")
+    shutil.rmtree(ticket.path.parent, ignore_errors=True)
 
 
-def _follow(path: Path, process: subprocess.Popen[bytes]) -> None:
-    position, running = 0, True
-    while running:
-        time.sleep(0.2)
-        running = process.poll() is None
-        if not path.exists():
-            continue
-        with path.open("rb") as file:
-            file.seek(position)
-            for line in file:
-                if not line.endswith(b"\n"):
-                    break
-                position += len(line)
-                if message := line.decode(errors="replace").partition(PROGRESS)[2].rstrip():
-                    log.info("%s", message)
+def _command(ticket: Ticket, indices: list[int], log_pattern: str) -> list[str]:
+    slot, command = (
+        ticket.slot,
+        [*shlex.split(ticket.slot.launcher), "--gpu", str(ticket.slot.gpus)],
+    )
+    if slot.nodes > 1 and slot.is_queue:
+        command += ["--num-nodes", str(slot.nodes)]
+    if not re.search("--num[-_]threads", slot.launcher):
+        if slot.is_queue and slot.ranks > 1:
+            command += ["--num-threads", str(slot.ranks)]
+        elif not slot.is_queue and ticket.jobs:  # so that a shard rounds the same when redone alone
+            command += ["--num-threads", str(thread_share(ticket.jobs))]
+    ours = slot.uses(*_OURS)
+    if ticket.jobs:  # Kaldi's take one range, in which the jobs of finished shards end at once
+        command.append(f"{JOB}={ranges(indices, ':') if ours else f'{indices[0]}:{indices[-1]}'}")
+    if not ours and re.search(r"[^\w@+=:,./-]", str(ticket.folder)):
+        raise ValueError(
+            f"`{slot.launcher}` would hand {ticket.folder} to a shell unquoted: "
+            "use folders without spaces or special characters"
+        )
+    job = [sys.executable, "-m", "espnet_speechgpt.cluster.job", str(ticket.path)]
+    return [*command, log_pattern, *job, *([JOB] if ticket.jobs else [])]
 
 
-def _last_words(logs: list[Path]) -> str:
-    for path in filter(Path.exists, logs):
-        lines = path.read_text(encoding="utf-8", errors="replace").splitlines()
-        if causes := [line for line in lines if "error: " in line.lower()]:
-            return f"{causes[-1].removeprefix('error: ')} (see {path})"
-    return f"see {logs[0].parent}"
+def _wait(command: list[str], ticket: Ticket, log_path: Path) -> int:
+    # A wrapper script in between would not be the parent that a launcher of ours looks for.
+    direct = command[1:2] == ["-m"] and command[2] in _OURS
+    launcher = subprocess.Popen(command, env=os.environ | (as_parent() if direct else {}))
+    follower, running = Follower(log_path), True
+    try:
+        while running:
+            time.sleep(0.1)
+            running = launcher.poll() is None
+            for message in follower.news():
+                log.info("%s", message)
+    except KeyboardInterrupt:
+        ticket.path.unlink(missing_ok=True)
+        launcher.terminate()
+        log.info("cancelling the jobs%s", "; training saves first" if ticket.slot.ranks else "")
+        launcher.wait()
+        raise
+    return launcher.returncode

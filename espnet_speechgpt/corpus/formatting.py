@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 def list_recordings(source: Path, folder: Path) -> int:
     """Write what the jobs share out, and return how many recordings there are."""
     count = 0
-    with (folder / RECORDINGS).open("w", encoding="utf-8") as file:
+    with whole_file(folder / RECORDINGS) as path, path.open("w", encoding="utf-8") as file:
         for recording in by_recording(read_directory(source)):
             print(json.dumps(recording), file=file)
             count += 1

@@ -1,14 +1,14 @@
-"""Running a model over a test set. Each measure leaves one JSON Lines file, and its audio."""
+"""Running a model over a test set. Each measure gives records, and leaves its audio."""
 
-import json
 import logging
 from collections.abc import Iterable, Iterator
-from itertools import batched, cycle, islice
+from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from espnet_speechgpt.cluster.progress import PROGRESS
 from espnet_speechgpt.corpus.formatted import FormattedSet, Utterance
 from espnet_speechgpt.corpus.mixing import spread
 from espnet_speechgpt.evaluation.settings import Counts
@@ -57,14 +57,25 @@ class SetDecoder:
             "synthesize_new_instructions": wordings.tts_held_out,
         }
 
-    def run(self, counts: Counts, folder: Path) -> None:
+    def run(
+        self, counts: Counts, folder: Path, job: int = 1, jobs: int = 1
+    ) -> Iterator[tuple[str, int, dict]]:
+        """This job's records, each after its measure and its place there.
+
+        Whole batches are dealt out, so the number of jobs doesn't change a result.
+        """
+        first = 0  # the job that gets a measure's first batch
         for measure, count in counts.model_dump().items():
             eligible = self._eligible(measure)
-            if items := [eligible[index] for index in spread(len(eligible), count)]:
-                log.info("%s: %d utterances", measure, len(items))
-                with (folder / f"{measure}.jsonl").open("w", encoding="utf-8") as file:
-                    for record in self._records(measure, items, folder):
-                        print(json.dumps(record, ensure_ascii=False), file=file)
+            items = [eligible[index] for index in spread(len(eligible), count)]
+            batches = list(batched(enumerate(items), BATCH_SIZE))
+            if items:
+                log.info("%s%s: %d utterances", PROGRESS, measure, len(items))
+            for batch in batches[(job - 1 - first) % jobs :: jobs]:
+                for number, record in self._records(measure, dict(batch), folder):
+                    yield measure, number, record
+            # Otherwise a clip stays with one job, which remembers its units.
+            first += len(batches) if len(batches) < jobs else 0
 
     def _eligible(self, measure: str) -> list[_Item]:
         needs = {"transcribe": Task.ASR, "synthesize": Task.TTS, "chat": Task.SPEECH_TO_SPEECH}
@@ -79,14 +90,14 @@ class SetDecoder:
             return [item for item in self._items if self._normalize(item.text) in self._answers]
         return [item for item in self._items if item.utterance and item.text]
 
-    def _records(self, measure: str, items: list[_Item], folder: Path) -> Iterator[dict]:
-        instructions = cycle(self._instructions.get(measure, [""]))
-        replies = (
-            reply
-            for batch in batched([item for item in items if item.utterance], BATCH_SIZE)
-            for reply in self._replies(measure, batch, list(islice(instructions, len(batch))))
-        )
-        for number, item in enumerate(items):
+    def _records(
+        self, measure: str, items: dict[int, _Item], folder: Path
+    ) -> Iterator[tuple[int, dict]]:
+        pool = self._instructions.get(measure, [""])
+        heard = {number: item for number, item in items.items() if item.utterance}
+        instructions = [pool[number % len(pool)] for number in heard]
+        replies = iter(self._replies(measure, tuple(heard.values()), instructions))
+        for number, item in items.items():
             # An utterance without audio stays in, and counts against the model.
             reply = next(replies) if item.utterance else Reply("")
             record: dict = {"id": item.id, "reference": item.text, "text": reply.text}
@@ -99,7 +110,7 @@ class SetDecoder:
             if reply.audio is not None:
                 record["audio"] = f"{measure}/{number}.wav"
                 reply.save(folder / record["audio"])
-            yield record | {"finish_reason": reply.finish_reason}
+            yield number, record | {"finish_reason": reply.finish_reason}
 
     def _replies(
         self, measure: str, batch: tuple[_Item, ...], instructions: list[str]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import soundfile
 
+from espnet_speechgpt.cluster.progress import PROGRESS
 from espnet_speechgpt.corpus.normalizer import Normalizer
 from espnet_speechgpt.evaluation.metrics import METRICS, error_rate
 from espnet_speechgpt.evaluation.report import SCORES
@@ -35,7 +36,7 @@ def score_set(
         for record in records:
             record["hypothesis"] = record["text"]
         if spoken := [record for record in records if "audio" in record]:
-            log.info("%s: judging %d clips", path.stem, len(spoken))
+            log.info("%s%s: judging %d clips", PROGRESS, path.stem, len(spoken))
             spell_numbers = not any(c.isdigit() for r in records for c in r["reference"])
             for batch in batched(spoken, 64):
                 clips = [soundfile.read(decoded / r["audio"], dtype="float32")[0] for r in batch]

@@ -1,7 +1,11 @@
 """What stages 13 and 14 measure."""
 
+from pathlib import Path
+
 from pydantic import Field, NonNegativeInt
 
+from espnet_speechgpt.corpus.normalizer import Normalizer
+from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.settings import Precision, Settings
 
 type Count = NonNegativeInt | None
@@ -29,3 +33,27 @@ class EvaluationSettings(Settings):
     counts: Counts = Counts()
     counts_by_set: dict[str, Counts] = Field(default_factory=dict)  # in place of `counts`
     judge: JudgeSettings = JudgeSettings()
+
+
+class DecodingOrders(Settings):
+    """All that a job of stage 13 needs: it may run without the recipe's environment."""
+
+    model: Path
+    audio: Path
+    text: Path
+    dialogues: list[Path]
+    skip_bad_records: bool
+    wordings: Wordings
+    text2unit: Path | None
+    beam: int
+    counts: Counts
+
+
+class ScoringOrders(Settings):
+    """The same for stage 14."""
+
+    decoded: Path
+    judge: JudgeSettings
+    code: str | None
+    normalizer: Normalizer
+    metrics: list[str]

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
 from espnet_speechgpt.lm.pruning import prune_tokenizer
+from espnet_speechgpt.lm.weight_files import file_bytes
 from espnet_speechgpt.prompt.template import Template, TemplateText
 from espnet_speechgpt.prompt.vocabulary import Layout, Vocabulary
 from espnet_speechgpt.units.codebook import Codebook
@@ -65,7 +66,8 @@ def expand_backbone(
     for settings in (model.config, model.generation_config):
         settings.bos_token_id = start[0] if start else None
         settings.eos_token_id = settings.pad_token_id = None  # the template ends a reply
-    model.save_pretrained(folder)
+    size = sum(weight.nbytes for weight in model.parameters())
+    model.save_pretrained(folder, max_shard_size=file_bytes(size))
     Template(text, vocabulary).save(folder)
 
 

@@ -1,5 +1,6 @@
 """The LM's losses, on packed rows."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from espnet2.lm.espnet_model import ESPnetLanguageModel
@@ -42,17 +43,19 @@ class SpeechGPTModel(ESPnetLanguageModel):
         text_lengths: torch.Tensor | None = None,
         roles: torch.Tensor | None = None,
         tasks: torch.Tensor | None = None,
+        seeds: torch.Tensor | None = None,
         **unused: object,
     ) -> tuple[torch.Tensor, dict[str, torch.Tensor], torch.Tensor]:
         """Return the mean loss, statistics, and the number of tokens that the mean is over.
 
+        `seeds` make each row's noise its own, whichever rank and micro-batch it falls to.
         ESPnet's own LM task gives only `text` and `text_lengths`: one sample a row, all scored.
         """
         if roles is None:
             assert text_lengths is not None
             inside = torch.arange(text.shape[1], device=text.device) < text_lengths[:, None]
             roles, text = inside * int(Role.SCORED), text * inside
-        states = self.lm.hidden_states(self._noisy(text, roles), restarting_positions(roles))
+        states = self.lm.hidden_states(self._noisy(text, roles, seeds), restarting_positions(roles))
         scored = has(roles[:, 1:], Role.SCORED)
         logits = self.lm.logits(states[:, :-1][scored])
         losses = F.cross_entropy(logits, text[:, 1:][scored], reduction="none")
@@ -80,14 +83,17 @@ class SpeechGPTModel(ESPnetLanguageModel):
         losses = F.cross_entropy(self.lm(ids[:, :-1])[0].mT, ids[:, 1:], reduction="none")
         return losses * inside[:, 1:], text_lengths - 1
 
-    def _noisy(self, text: torch.Tensor, roles: torch.Tensor) -> torch.Tensor:
+    def _noisy(
+        self, text: torch.Tensor, roles: torch.Tensor, seeds: torch.Tensor | None
+    ) -> torch.Tensor:
         if not (self.unit_noise and self.training):
             return text
-        units = self.lm.template.vocabulary.unit_ids
-        hit = has(roles, Role.HEARD) & (
-            torch.rand(text.shape, device=text.device) < self.unit_noise
-        )
-        return torch.where(hit, torch.randint_like(text, units.start, units.stop), text)
+        units, length = self.lm.template.vocabulary.unit_ids, text.shape[1]
+        seeds = torch.randint(1 << 32, [len(text)]) if seeds is None else seeds
+        rngs = list(map(np.random.default_rng, seeds.tolist()))
+        hit = text.new_tensor(np.stack([rng.random(length) < self.unit_noise for rng in rngs]))
+        others = np.stack([rng.integers(units.start, units.stop, length) for rng in rngs])
+        return torch.where(has(roles, Role.HEARD) & hit.bool(), text.new_tensor(others), text)
 
     def _ctc(self, states: torch.Tensor, text: torch.Tensor, roles: torch.Tensor) -> torch.Tensor:
         """The summed loss. Every heard span is followed by its transcript."""

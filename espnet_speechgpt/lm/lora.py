@@ -1,15 +1,19 @@
 """LoRA through peft, imported only when it is used."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from safetensors.torch import save_file
 
-from espnet_speechgpt.artefacts.weights import check_same_names, read_weights
+from espnet_speechgpt.artefacts.weights import check_same_names, read_weights, whole
+from espnet_speechgpt.lm.weight_files import WeightFiles
 from espnet_speechgpt.settings import Settings
 
 WEIGHTS = "adapter_model.safetensors"
+_PREFIX = "base_model.model."  # of every name, in a model that peft has wrapped
 
 
 class LoraSettings(Settings):
@@ -36,20 +40,51 @@ def add_adapter(llm: Any, settings: LoraSettings) -> Any:
     return peft.get_peft_model(llm, config)
 
 
-def _adapter_weights(llm: Any) -> dict[str, Any]:
-    import peft
+def first_values(llm: Any) -> dict[str, torch.Tensor]:
+    """The adapter as peft starts it, but drawn so that the way the base was loaded has no say."""
+    generator = torch.Generator().manual_seed(torch.initial_seed())
+    values = {}
+    for name, weight in llm.named_parameters():
+        if ".lora_" in name:
+            bound = weight.shape[1] ** -0.5 if ".lora_A." in name else 0
+            values[name] = torch.empty(weight.shape).uniform_(-bound, bound, generator=generator)
+    return values
 
-    return peft.get_peft_model_state_dict(llm, save_embedding_layers=False)
+
+def name_in_base(name: str) -> str:
+    return name.removeprefix(_PREFIX).replace(".base_layer.", ".")
 
 
-def save_adapter(llm: Any, folder: Path) -> None:
+def adapter_weights(llm: Any) -> dict[str, torch.Tensor]:
+    """Whole, and named as in peft's files. Every rank must ask for them."""
+    return {
+        name.replace(".default.", "."): whole(weight.detach()).cpu()
+        for name, weight in llm.named_parameters()
+        if ".lora_" in name
+    }
+
+
+def save_adapter(llm: Any, weights: dict[str, torch.Tensor], folder: Path) -> None:
     llm.peft_config["default"].save_pretrained(folder)
-    save_file(_adapter_weights(llm), folder / WEIGHTS)
+    save_file(weights, folder / WEIGHTS)
+
+
+def merged(
+    llm: Any, adapter: dict[str, torch.Tensor], base: WeightFiles
+) -> Iterator[tuple[str, torch.Tensor]]:
+    """The base as it is on the disk, not as it was rounded for training, plus the adapter."""
+    config = llm.peft_config["default"]
+    for name in base:
+        weight, stem = base.read(name).float(), _PREFIX + name.removesuffix(".weight")
+        if (down := adapter.get(f"{stem}.lora_A.weight")) is not None:
+            up = adapter[f"{stem}.lora_B.weight"]
+            weight = weight + up @ down * (config.lora_alpha / config.r)
+        yield name, weight
 
 
 def load_adapter(llm: Any, folder: Path) -> None:
     import peft
 
     weights = read_weights(folder / WEIGHTS)
-    check_same_names(set(weights), set(_adapter_weights(llm)), folder / WEIGHTS)  # peft only warns
+    check_same_names(set(weights), set(adapter_weights(llm)), folder / WEIGHTS)  # peft only warns
     peft.set_peft_model_state_dict(llm, weights)

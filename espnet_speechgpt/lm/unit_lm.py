@@ -1,5 +1,8 @@
 """The LLM as an ESPnet language model."""
 
+import shutil
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,43 +10,78 @@ import torch
 from espnet2.lm.abs_model import AbsLM
 from transformers import AutoModelForCausalLM, Cache, DynamicCache
 
-from espnet_speechgpt.artefacts.pretrained import load_pretrained
+from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
+from espnet_speechgpt.artefacts.weights import own_part, own_rows, whole
 from espnet_speechgpt.artefacts.whole import whole_folder
+from espnet_speechgpt.lm import lora as adapters
 from espnet_speechgpt.lm.backbone import check_backbone
-from espnet_speechgpt.lm.lora import LoraSettings, add_adapter, load_adapter, save_adapter
+from espnet_speechgpt.lm.quantized import keep_trainable, quantization
+from espnet_speechgpt.lm.weight_files import WeightFiles, write_weights
 from espnet_speechgpt.prompt.template import Template
 
 
 class UnitLM(AbsLM):
-    """A causal LLM whose vocabulary has units. `backbone` is an LM folder, as stage 8 writes."""
+    """A causal LLM whose vocabulary has units. `backbone` is an LM folder, as stage 8 writes.
+
+    On the `meta` device it has no weights until `fill`, so that it can be sharded first.
+    """
 
     def __init__(
         self,
         vocab_size: int | None = None,
         backbone: str = "",
         lora: dict[str, Any] | None = None,
+        base_bits: int | None = None,
         attention: str = "sdpa",
         dtype: str = "float32",
+        device: str = "cpu",
     ) -> None:
         super().__init__()
         if attention not in ("sdpa", "eager"):  # transformers would fetch any other as a kernel
             raise ValueError(f"attention must be sdpa or eager, not {attention!r}")
-        self.template = Template.load(Path(backbone))
-        self.llm = load_pretrained(
-            AutoModelForCausalLM,
-            backbone,
-            dtype=getattr(torch, dtype),
-            attn_implementation=attention,
-        )
-        check_backbone(self.llm.config, backbone)
-        size = self.llm.config.vocab_size
+        if base_bits and lora is None:
+            raise ValueError("a base in 8 or 4 bits can't train: lm_conf.base_bits needs lora")
+        self._backbone, self._adapted = Path(backbone), lora is not None
+        self.template = Template.load(self._backbone)
+        config = read_config(backbone)
+        check_backbone(config, backbone)
+        size = config.vocab_size
         if size != self.template.vocabulary.size or vocab_size not in (None, size):
             raise ValueError(
                 f"{backbone} has {size} embeddings, which its vocabulary doesn't match"
             )
-        self._adapted = lora is not None
+        options = {"dtype": getattr(torch, dtype), "attn_implementation": attention}
+        if device == "meta":
+            with torch.device("meta"):
+                self.llm = AutoModelForCausalLM.from_config(config, **options)
+        else:
+            if base_bits:
+                options["quantization_config"] = quantization(base_bits, options["dtype"])
+            self.llm = load_pretrained(AutoModelForCausalLM, backbone, device_map=device, **options)
+            keep_trainable(self.llm)
         if lora is not None:
-            self.llm = add_adapter(self.llm, LoraSettings.parse(lora, "lm_conf.lora"))
+            settings = adapters.LoraSettings.parse(lora, "lm_conf.lora")
+            self.llm = adapters.add_adapter(self.llm, settings)
+            if device != "meta":
+                self.llm.load_state_dict(adapters.first_values(self.llm), strict=False)
+
+    def layers(self) -> torch.nn.ModuleList:
+        return self.llm.get_decoder().layers
+
+    def recompute_layers(self) -> None:
+        self.llm.activation_checkpointing_enable()
+
+    @torch.no_grad()
+    def fill(self, device: torch.device) -> None:
+        """Read the rows that this rank holds of each weight, and no others."""
+        self.to_empty(device=device)
+        files, fresh = WeightFiles(self._backbone), adapters.first_values(self.llm)
+        for name, weight in self.llm.named_parameters():
+            if len(part := own_part(weight)):
+                rows, stored = own_rows(weight), adapters.name_in_base(name)
+                part.copy_(fresh[name][rows] if name in fresh else files.read(stored, rows))
+        decoder = self.llm.get_decoder()  # its frequencies are computed, not stored
+        decoder.rotary_emb = type(decoder.rotary_emb)(self.llm.config).to(device)
 
     def hidden_states(
         self,
@@ -77,20 +115,36 @@ class UnitLM(AbsLM):
         """Log-probabilities of the token after `y`, for ESPnet's beam search."""
         return self.logits(self.hidden_states(y[None])[0, -1]).log_softmax(-1), None
 
-    def save(self, output_dir: Path) -> None:
-        """Write the LM folder `model`. Under LoRA, also write `adapter`, and merge it in."""
+    def save(self, output_dir: Path, writes: bool = True) -> None:
+        """Write the LM folder `model`. Under LoRA, also write `adapter`, and merge it in.
+
+        Every rank calls this, and one `writes`. That one holds a file's worth at a time.
+        """
+        weights: Iterator[tuple[str, torch.Tensor]]
         if self._adapted:
+            adapter = adapters.adapter_weights(self.llm)
+            if not writes:
+                return
             with whole_folder(output_dir / "adapter") as folder:
-                save_adapter(self.llm, folder)
-            self.llm, self._adapted = self.llm.merge_and_unload(), False
+                adapters.save_adapter(self.llm, adapter, folder)
+            weights = adapters.merged(self.llm, adapter, WeightFiles(self._backbone))
+        else:
+            weights = ((name, whole(p.detach()).cpu()) for name, p in self.llm.named_parameters())
+            if not writes:
+                deque(weights, maxlen=0)  # the writer needs our slices
+                return
         with whole_folder(output_dir / "model") as folder:
-            self.llm.save_pretrained(folder)
+            write_weights(folder, weights, 4 * WeightFiles(self._backbone).size())
+            config = read_config(self._backbone)
+            config.dtype = torch.float32
+            config.save_pretrained(folder)
+            shutil.copy(self._backbone / "generation_config.json", folder)
             self.template.save(folder)
 
     def load_trained(self, output_dir: Path) -> None:
         """Take the weights that `save` wrote."""
         if self._adapted:
-            load_adapter(self.llm, output_dir / "adapter")
+            adapters.load_adapter(self.llm, output_dir / "adapter")
         else:
             trained = load_pretrained(AutoModelForCausalLM, output_dir / "model")
             self.llm.load_state_dict(trained.state_dict())

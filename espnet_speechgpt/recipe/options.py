@@ -1,11 +1,9 @@
 """A recipe's command-line options."""
 
 import argparse
-import os
 from pathlib import Path
 from typing import Any
 
-from espnet_speechgpt.cluster.submit import LOCAL
 from espnet_speechgpt.corpus.checking import MAX_SECONDS, MIN_SECONDS
 from espnet_speechgpt.corpus.mixing import Mix, parse_mix
 from espnet_speechgpt.settings import override, read_yaml
@@ -37,6 +35,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def count(text: str) -> int:
+    if int(text) < 0:
+        raise argparse.ArgumentTypeError("must be 0 or more")
+    return int(text)
+
+
 def numbers(text: str) -> list[int]:
     return [int(word) for word in text.replace(",", " ").split()]
 
@@ -60,10 +64,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     option("stop_stage", int, 14, "the last stage to run")
     option("skip_stages", numbers, "", "stages to leave out, such as '1 2'")
     option("dry_run", boolean, "false", "only list what would run")
-    option("ngpu", int, 0, "GPUs: 0 or 1", choices=(0, 1))
-    option("num_nodes", int, 1, "machines: 1", choices=(1,))
+    option("ngpu", count, 0, "GPUs on each machine of a training; other jobs take one each")
+    option("num_nodes", positive, 1, "machines for each training")
+    option("cpu_ranks", positive, 1, "processes on each machine of a training without GPUs")
     option(
-        "nj", positive, 2, "parallel jobs for formatting, unit extraction and speaking dialogues"
+        "nj", positive, 2, "parallel jobs for formatting, units, speaking dialogues and decoding"
     )
     option("datadir", Path, "data", "Kaldi data directories, and dialogues/")
     option("dumpdir", Path, "dump", "audio, units and tokens")
@@ -108,12 +113,3 @@ def config(options: argparse.Namespace, name: str) -> dict[str, Any]:
     """`--<name>_config` with `--<name>_args` applied."""
     path = getattr(options, f"{name}_config")
     return override(read_yaml(path) if path else {}, getattr(options, f"{name}_args"))
-
-
-def device_name(options: argparse.Namespace) -> str:
-    return "cuda" if options.ngpu else "cpu"
-
-
-def launcher(gpus: int) -> str:
-    """The command that `cmd.sh` exports for jobs with or without a GPU."""
-    return os.environ.get("cuda_cmd" if gpus else "train_cmd") or LOCAL

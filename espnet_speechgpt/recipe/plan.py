@@ -14,7 +14,7 @@ from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.evaluation.settings import Counts
 from espnet_speechgpt.recipe.configuration import LM_STAGES, Configuration
-from espnet_speechgpt.training.options import HARMLESS
+from espnet_speechgpt.training.options import FITTING, HARMLESS
 from espnet_speechgpt.units.codebook import Codebook
 from espnet_speechgpt.units.dump import UnitDump
 
@@ -235,8 +235,7 @@ class Plan(Configuration):
         return list(map(self.sources.hash, paths))
 
     def _shaping(self, name: str) -> dict[str, Any]:
-        # After running out of memory, a training goes on with a smaller micro-batch.
-        left_out = HARMLESS | {"micro_batch_size"}
+        left_out = HARMLESS | FITTING
         return {
             "config": {k: v for k, v in self.training_configs[name].items() if k not in left_out}
         }

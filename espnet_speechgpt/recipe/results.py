@@ -4,30 +4,27 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from espnet_speechgpt.artefacts.whole import point
 from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.tables import read_table
+from espnet_speechgpt.evaluation.merging import merge_decoded
 from espnet_speechgpt.evaluation.report import write_report
-from espnet_speechgpt.instruct.dialogues import read_dialogues
+from espnet_speechgpt.evaluation.settings import DecodingOrders, ScoringOrders
 from espnet_speechgpt.lm.store import TokenStore
 from espnet_speechgpt.prompt.conversation import Task
-from espnet_speechgpt.recipe.options import device_name
+from espnet_speechgpt.recipe.jobs import run_jobs
 from espnet_speechgpt.recipe.plan import Plan
 from espnet_speechgpt.recipe.tokens import LONGEST
 from espnet_speechgpt.recipe.work import Work
+from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.units.dump import UnitDump
 from espnet_speechgpt.zoo.archive import write_zip
 from espnet_speechgpt.zoo.folder import assemble
 from espnet_speechgpt.zoo.manifest import Manifest
-
-if TYPE_CHECKING:
-    from espnet_speechgpt.evaluation.judge import Judge
-    from espnet_speechgpt.inference.speechgpt import SpeechGPT
 
 log = logging.getLogger(__name__)
 
@@ -78,55 +75,42 @@ def point_at_model(plan: Plan) -> None:
 
 
 def decode(plan: Plan) -> Iterator[Work]:
-    @cache
-    def model() -> "SpeechGPT":
-        folder = plan.pack.require() / "model"
-        from espnet_speechgpt.inference.speechgpt import SpeechGPT
-
-        return SpeechGPT(folder, device=device_name(plan.options))
-
     def fill(name: str, folder: Path) -> None:
-        from espnet_speechgpt.evaluation.decoding import SetDecoder
-        from espnet_speechgpt.text2unit.generator import Generator
-
-        corpus = FormattedSet(plan.audio[name].require())
-        transcripts = read_table(plan.text[name].require() / "text")
+        orders = DecodingOrders(
+            model=plan.pack.require() / "model",
+            audio=plan.audio[name].require(),
+            text=plan.text[name].require() / "text",
+            dialogues=list(filter(None, map(plan.sources.dialogues, (TRAIN, VALID, TEST)))),
+            skip_bad_records=plan.instruct_settings.skip_bad_records,
+            wordings=plan.wordings,
+            text2unit=plan.text2unit.require() / "model" if plan.has_text2unit else None,
+            beam=plan.instruct_settings.speaking.beam,
+            counts=plan.counts(name),
+        )
+        corpus, transcripts = FormattedSet(orders.audio), read_table(orders.text)
         if not any(utterance.id in transcripts for utterance in corpus):
             raise ValueError(f"{plan.options.datadir / name}/text has nothing to score against")
-        files = filter(None, map(plan.sources.dialogues, (TRAIN, VALID, TEST)))
-        skip_bad = plan.instruct_settings.skip_bad_records
-        # A later turn's answer depends on the earlier ones, which a lone recording lacks.
-        exchanges = (dialogue[0] for path in files for dialogue in read_dialogues(path, skip_bad))
-        generator = None
-        if plan.has_text2unit:
-            beam = plan.instruct_settings.speaking.beam
-            generator = Generator(
-                plan.text2unit.require() / "model", device_name(plan.options), beam
-            )
-        decoder = SetDecoder(
-            model().engine, corpus, transcripts, exchanges, plan.wordings, generator
-        )
-        decoder.run(plan.counts(name), folder)
+        write_yaml(folder / "decoding.yaml", orders.model_dump(mode="json"))
+        jobs = min(plan.options.nj, corpus.size)
+        run_jobs(folder, "decode", [folder], jobs, plan.options.ngpu, decoding=True)
+        merge_decoded(folder, jobs)
 
     for name in plan.options.test_sets:
-        yield Work(plan.decode(name), partial(fill, name))
+        yield Work(plan.decode(name), partial(fill, name), resumes=True)
 
 
 def score(plan: Plan) -> Iterator[Work]:
-    @cache
-    def judge() -> "Judge":
-        from espnet_speechgpt.evaluation.judge import Judge
-
-        return Judge(plan.evaluation_settings.judge, plan.language.code, device_name(plan.options))
-
     def fill(name: str, folder: Path) -> None:
-        from espnet_speechgpt.evaluation.scoring import score_set
-
-        language = plan.language
-        score_set(plan.decode(name).require(), judge, language.normalizer, language.metrics, folder)
+        orders = ScoringOrders(
+            decoded=plan.decode(name).require(),
+            judge=plan.evaluation_settings.judge,
+            **plan.language.model_dump(include={"code", "metrics", "normalizer"}),
+        )
+        write_yaml(folder / "scoring.yaml", orders.model_dump(mode="json"))
+        run_jobs(folder, "score", [folder], ngpu=plan.options.ngpu, decoding=True)
 
     for name in plan.options.test_sets:
-        yield Work(plan.score(name), partial(fill, name))
+        yield Work(plan.score(name), partial(fill, name), resumes=True)
 
 
 def report(plan: Plan) -> None:

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from espnet_speechgpt.artefacts.whole import whole_file
 from espnet_speechgpt.cluster.shards import read_shards
-from espnet_speechgpt.cluster.submit import JOB, submit
 from espnet_speechgpt.instruct import spoken
 from espnet_speechgpt.instruct.dialogues import Dialogue, format_dialogue, read_dialogues
-from espnet_speechgpt.recipe.options import device_name, launcher
+from espnet_speechgpt.recipe.jobs import run_jobs
 from espnet_speechgpt.recipe.plan import PARTS, Plan
 from espnet_speechgpt.recipe.speech import pairs_of
 from espnet_speechgpt.recipe.work import Work
@@ -52,7 +52,7 @@ def _from_jobs(
     plan: Plan, dialogues: Iterable[Dialogue], folder: Path, counts: Counter[str]
 ) -> Iterator[object]:
     options, size = plan.options, 0
-    with (folder / "dialogues.jsonl").open("w", encoding="utf-8") as file:
+    with whole_file(folder / "dialogues.jsonl") as path, path.open("w", encoding="utf-8") as file:
         for dialogue in dialogues:
             print(format_dialogue(dialogue), file=file)
             size += 1
@@ -61,9 +61,8 @@ def _from_jobs(
     speaking = plan.instruct_settings.speaking.model_dump() | {"means": plan.means}
     write_yaml(folder / "speaking.yaml", speaking)
     model = plan.codebook.require() if plan.means == "tts" else plan.text2unit.require() / "model"
-    arguments = [model, folder, "--job", JOB, "--jobs", jobs, "--device", device_name(options)]
-    arguments += ["--precision", plan.unit_settings.precision]
-    submit(launcher(options.ngpu), folder, "speak_dialogues", arguments, options.ngpu, jobs)
+    arguments = [model, folder, "--precision", plan.unit_settings.precision]
+    run_jobs(folder, "speak_dialogues", arguments, jobs, options.ngpu)
     for record in map(json.loads, read_shards(folder, jobs)):
         if isinstance(record, dict):  # each shard ends with its counts
             counts.update(record)

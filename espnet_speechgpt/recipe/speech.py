@@ -1,20 +1,22 @@
 """Stages 1 to 4: from corpora to units."""
 
 import logging
+import os
 import shlex
 import subprocess
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from espnet_speechgpt.cluster.submit import JOB, submit
+from espnet_speechgpt.artefacts.lock import lock_or_wait
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.formatting import list_recordings, merge_formatted
 from espnet_speechgpt.corpus.tables import optional_table, write_table
 from espnet_speechgpt.instruct.pairs import PairSource
-from espnet_speechgpt.recipe.options import device_name, launcher
+from espnet_speechgpt.recipe.jobs import run_jobs
 from espnet_speechgpt.recipe.plan import Plan
 from espnet_speechgpt.recipe.work import Work
+from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.units.codebook import Codebook
 from espnet_speechgpt.units.dump import merge_shards
 from espnet_speechgpt.units.given import import_units
@@ -26,8 +28,17 @@ def prepare_data(plan: Plan) -> None:
     script, options = Path("local/data.sh"), plan.options
     if not script.exists():
         log.info("there is no %s: using %s as it is", script, options.datadir)
-    elif subprocess.call(["bash", script, options.datadir, *shlex.split(options.local_data_opts)]):
-        raise ValueError(f"{script} failed")
+        return
+    # Beside the folder, as a script may take the folder's being there to mean that it is filled.
+    datadir = options.datadir.resolve()
+    datadir.parent.mkdir(parents=True, exist_ok=True)
+    home = datadir.parent if os.access(datadir.parent, os.W_OK) else options.expdir
+    tell = partial(log.info, "waiting for another run to prepare %s (%s)", options.datadir)
+    with lock_or_wait(home / f".{datadir.name}.lock", tell) as lock:
+        command = ["bash", script, options.datadir, *shlex.split(options.local_data_opts)]
+        # The script holds the lock too, in case it outlives this run.
+        if subprocess.call(command, pass_fds=[lock.fileno()]):
+            raise ValueError(f"{script} failed")
 
 
 def format_data(plan: Plan) -> Iterator[Work]:
@@ -44,8 +55,7 @@ def _format_text(plan: Plan, name: str, folder: Path) -> None:
 def _format_audio(plan: Plan, name: str, folder: Path) -> None:
     source, audio = plan.options.datadir / name, plan.audio[name]
     jobs = min(plan.options.nj, list_recordings(source, folder))
-    arguments = [folder, *(audio.made_from["seconds"] or []), "--job", JOB, "--jobs", jobs]
-    submit(launcher(gpus=0), folder, "format_audio", arguments, 0, jobs)
+    run_jobs(folder, "format_audio", [folder, *(audio.made_from["seconds"] or [])], jobs)
     merge_formatted(source, folder, jobs, audio.path)
 
 
@@ -58,13 +68,13 @@ def learn_units(plan: Plan) -> Iterator[Work]:
 
     def fill(folder: Path) -> None:
         mix = {} if settings.centroids else plan.sources.train
-        corpora = [(FormattedSet(plan.audio[name].require()), mix[name]) for name in mix]
-        from espnet_speechgpt.devices import pick_device
-        from espnet_speechgpt.units.kmeans import learn_codebook
+        arguments: list[object] = [folder]
+        for name, weight in mix.items():
+            arguments += ["--audio", plan.audio[name].require(), weight]
+        write_yaml(folder / "units.yaml", settings.model_dump(mode="json"))
+        run_jobs(folder, "learn_codebook", arguments, ngpu=plan.options.ngpu if mix else 0)
 
-        learn_codebook(corpora, settings, folder, pick_device(device_name(plan.options)))
-
-    yield Work(plan.codebook, fill if plan.has_encoder else note_outside)
+    yield Work(plan.codebook, fill if plan.has_encoder else note_outside, resumes=True)
 
 
 def extract_units(plan: Plan) -> Iterator[Work]:
@@ -79,9 +89,8 @@ def _extract(plan: Plan, name: str, folder: Path) -> None:
         return
     corpus = FormattedSet(plan.audio[name].require())
     jobs = min(options.nj, corpus.size)
-    arguments = [codebook, corpus.folder, folder, "--job", JOB, "--jobs", jobs]
-    arguments += ["--device", device_name(options), "--precision", plan.unit_settings.precision]
-    submit(launcher(options.ngpu), folder, "extract_units", arguments, options.ngpu, jobs)
+    arguments = [codebook, corpus.folder, folder, "--precision", plan.unit_settings.precision]
+    run_jobs(folder, "extract_units", arguments, jobs, options.ngpu)
     merge_shards(corpus, Codebook.read(codebook), folder, jobs)
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from espnet_speechgpt.recipe import conversations, results, speech, tokens, trainings
+from espnet_speechgpt.recipe.jobs import training_slot
 from espnet_speechgpt.recipe.plan import Plan
 from espnet_speechgpt.recipe.work import Work
 
@@ -55,6 +56,7 @@ def is_selected(number: int, options: argparse.Namespace) -> bool:
 def run_stage(number: int, options: argparse.Namespace) -> None:
     if not is_selected(number, options):
         return
+    training_slot(options)  # refuses what can't work now, not hours later
     stage, plan = STAGES[number], Plan(options)
     log.info("Stage %d: %s", number, stage.title, extra={"indent": ""})
     if not stage.applies(plan):

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from espnet_speechgpt.cluster.submit import submit
 from espnet_speechgpt.corpus.entry import TRAIN, VALID
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.instruct.builder import repeated
-from espnet_speechgpt.recipe.options import launcher
+from espnet_speechgpt.recipe.jobs import run_training
 from espnet_speechgpt.recipe.plan import Plan
 from espnet_speechgpt.recipe.speech import pairs_of
 from espnet_speechgpt.recipe.work import Work
@@ -66,9 +65,9 @@ def train_lm(stage: str, plan: Plan) -> Iterator[Work]:
 
 
 def _train(plan: Plan, name: str, module: str, inputs: dict[str, list], folder: Path) -> None:
-    gpus = plan.options.ngpu
     write_yaml(folder / "train.yaml", plan.training_configs[name])
-    arguments = [f"--config={folder / 'train.yaml'}", f"--output_dir={folder}", f"--ngpu={gpus}"]
+    arguments = [f"--config={folder / 'train.yaml'}", f"--output_dir={folder}"]
+    arguments.append(f"--ngpu={plan.options.ngpu}")
     for option, values in inputs.items():
         arguments += [f"--{option}", *values]
-    submit(launcher(gpus), folder, module, arguments, gpus)
+    run_training(plan.options, folder, module, arguments)

@@ -7,12 +7,15 @@ from typing import Any
 import torch
 from espnet2.tasks.lm import lm_choices, model_choices
 
+from espnet_speechgpt.devices import pick_dtype
 from espnet_speechgpt.lm.store import TokenStore
 from espnet_speechgpt.prompt.vocabulary import Vocabulary
 from espnet_speechgpt.settings import construct
 from espnet_speechgpt.tasks.registry import register
 from espnet_speechgpt.tasks.step_task import StepTask
 from espnet_speechgpt.training.datasets import TokenRows
+from espnet_speechgpt.training.parallel import shard
+from espnet_speechgpt.training.ranks import Ranks
 from espnet_speechgpt.training.steps import LMTrainer
 
 register()  # on import, as ESPnet's workers start afresh
@@ -49,10 +52,47 @@ class UnitLMTask(StepTask):
         return TokenRows(TokenStore(Path(args.train_tokens if train else args.valid_tokens)))
 
     @classmethod
-    def build_model(cls, args: argparse.Namespace) -> Any:
-        conf = args.lm_conf | {"backbone": args.backbone}
+    def build_model(cls, args: argparse.Namespace, **placement: str) -> Any:
+        conf = args.lm_conf | {"backbone": args.backbone} | placement
         lm = construct(lm_choices.get_class(args.lm), conf, "lm_conf")
         return construct(model_choices.get_class(args.model), args.model_conf, "model_conf", lm=lm)
+
+    @classmethod
+    def build_placed_model(cls, args: argparse.Namespace, ranks: Ranks) -> Any:
+        sharded, dtype = _is_sharded(args, ranks), pick_dtype(args.precision, ranks.device)
+        if sharded and args.lm_conf.get("base_bits"):
+            raise ValueError("a base in 8 or 4 bits can't be sharded: set parallelism: ddp")
+        # Weights that train need float32, and frozen ones only what they are computed in.
+        held_in = dtype if _is_adapted(args) else torch.float32
+        model = cls.build_model(
+            args,
+            dtype=str(held_in).removeprefix("torch."),
+            device="meta" if sharded else str(ranks.device),
+        )
+        if args.gradient_checkpointing:
+            model.lm.recompute_layers()
+        if sharded:
+            shard(model, model.lm.layers(), ranks, dtype)
+            model.lm.fill(ranks.device)
+        return model
+
+    @classmethod
+    def memory_remedies(cls, args: argparse.Namespace, ranks: Ranks) -> list[str]:
+        remedies = super().memory_remedies(args, ranks)
+        if not args.gradient_checkpointing:
+            remedies.append("set gradient_checkpointing: true")
+        if pick_dtype(args.precision, ranks.device) == torch.float32:
+            remedies.append("set precision: bfloat16")
+        bits = args.lm_conf.get("base_bits")
+        if _is_sharded(args, ranks):
+            remedies.append(f"use more than {ranks.size} ranks")
+        elif not bits:
+            remedies.append("set parallelism: fsdp, with several ranks")
+        if not _is_adapted(args):
+            remedies.append("train only an adapter, with lm_conf.lora")
+        elif bits != 4 and not _is_sharded(args, ranks):
+            remedies.append(f"set lm_conf.base_bits: {4 if bits else '8 or 4'}")
+        return [*remedies, "shorten the rows, with `length` in the tokens config"]
 
     @classmethod
     def build_optimizers(cls, args: argparse.Namespace, model: Any) -> list[torch.optim.Optimizer]:
@@ -61,3 +101,11 @@ class UnitLMTask(StepTask):
     @classmethod
     def load_trained(cls, model: Any, output_dir: Path) -> None:
         model.lm.load_trained(output_dir)
+
+
+def _is_adapted(args: argparse.Namespace) -> bool:
+    return args.lm_conf.get("lora") is not None
+
+
+def _is_sharded(args: argparse.Namespace, ranks: Ranks) -> bool:
+    return args.parallelism == "fsdp" and ranks.size > 1

@@ -4,6 +4,7 @@ import argparse
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,18 +12,25 @@ import torch
 import yaml
 from espnet2.iterators.abs_iter_factory import AbsIterFactory
 from espnet2.tasks.abs_task import AbsTask, optim_classes
+from espnet2.torch_utils.set_all_random_seed import set_all_random_seed
+from espnet2.utils.yaml_no_alias_safe_dump import yaml_no_alias_safe_dump
 
-from espnet_speechgpt.devices import pick_device
+from espnet_speechgpt.artefacts.lock import lock_or_refuse
+from espnet_speechgpt.artefacts.whole import write_text
+from espnet_speechgpt.cluster.progress import PROGRESS
 from espnet_speechgpt.settings import construct, with_numbers
-from espnet_speechgpt.training import checkpoint
 from espnet_speechgpt.training.batches import Dataset, TrainBatches, ValidBatches
-from espnet_speechgpt.training.options import DEFAULT_STEPS, HARMLESS
+from espnet_speechgpt.training.checkpoint import saved_steps
+from espnet_speechgpt.training.memory import advising
+from espnet_speechgpt.training.options import DEFAULT_STEPS, FITTING, HARMLESS, StepOptions
+from espnet_speechgpt.training.ranks import Ranks, joined
 from espnet_speechgpt.training.trainer import StepTrainer
 
 # Of ESPnet's common options, these act on our loop too. Setting any other is an error.
 _HONOURED = {"config", "print_config", "dry_run", "log_level", "freeze_param", "detect_anomaly"}
 _HONOURED |= {"use_tf32", "cudnn_enabled", "cudnn_benchmark", "cudnn_deterministic"}
 _HONOURED |= {"optim", "optim_conf", "optim2", "optim2_conf"}
+log = logging.getLogger(__name__)
 
 
 class StepTask(AbsTask):
@@ -43,6 +51,16 @@ class StepTask(AbsTask):
         raise NotImplementedError
 
     @classmethod
+    def build_placed_model(cls, args: argparse.Namespace, ranks: Ranks) -> Any:
+        """The model as this rank trains it."""
+        return cls.build_model(args).to(ranks.device)
+
+    @classmethod
+    def memory_remedies(cls, args: argparse.Namespace, ranks: Ranks) -> list[str]:
+        micro = cls.trainer.build_options(args).micro_batch_size_on(ranks.size)
+        return [f"lower micro_batch_size (now {micro})"] if micro > 1 else []
+
+    @classmethod
     def get_parser(cls) -> argparse.ArgumentParser:
         parser = super().get_parser()
         parser.set_defaults(required=["output_dir", *cls.path_options], resume=True)
@@ -51,22 +69,61 @@ class StepTask(AbsTask):
 
     @classmethod
     def main(cls, args: argparse.Namespace | None = None, cmd: Sequence[str] | None = None) -> None:
+        """In place of ESPnet's, which spawns its own ranks and gives each the whole model."""
         args = args or cls.get_parser().parse_args(cmd)
-        if not args.print_config:
-            cls.check_required_command_args(args)
-            logging.getLogger().setLevel(args.log_level)
-            vars(args).update(with_numbers({k: v for k, v in vars(args).items() if "_conf" in k}))
-            steps_given = args.max_steps is not None
-            args.max_steps = args.max_steps if steps_given else DEFAULT_STEPS
-            vars(args).update(cls.trainer.build_options(args).model_dump(mode="json"))
-            shaping = cls._refuse_ignored_options(args) - HARMLESS
-            facts = cls.describe_data(args)
-            vars(args).update(facts)
-            if args.epochs and not steps_given:
-                items = args.epochs * len(cls.build_dataset(args, train=True))
-                args.max_steps = max(1, math.ceil(items / args.batch_size))
-            cls._refuse_another_training(args, shaping | set(facts))
-        super().main(args)
+        if args.print_config:
+            return super().main(args)
+        cls.check_required_command_args(args)
+        shaping = cls._complete(args)
+        folder = Path(args.output_dir)
+        with (
+            joined(args.ngpu) as ranks,
+            lock_or_refuse(folder, "training") if ranks.is_first else nullcontext(),
+            advising(
+                cls.memory_remedies(args, ranks) or ["use a larger device or a smaller model"]
+            ),
+        ):
+            level = args.log_level if ranks.is_first else logging.ERROR
+            for name in (None, "espnet_speechgpt"):
+                logging.getLogger(name).setLevel(level)
+            cls._refuse_another_training(args, shaping)
+            cls._train(args, cls.trainer.build_options(args), ranks)
+
+    @classmethod
+    def _complete(cls, args: argparse.Namespace) -> set[str]:
+        """Check `args`, and add what the data decides. Returns the names that shape the result."""
+        vars(args).update(with_numbers({k: v for k, v in vars(args).items() if "_conf" in k}))
+        steps_given = args.max_steps is not None
+        args.max_steps = args.max_steps if steps_given else DEFAULT_STEPS
+        vars(args).update(cls.trainer.build_options(args).model_dump(mode="json"))
+        shaping = cls._refuse_ignored_options(args) - HARMLESS
+        facts = cls.describe_data(args)
+        vars(args).update(facts)
+        if args.epochs and not steps_given:
+            items = args.epochs * len(cls.build_dataset(args, train=True))
+            args.max_steps = max(1, math.ceil(items / args.batch_size))
+        return shaping | set(facts)
+
+    @classmethod
+    def _train(cls, args: argparse.Namespace, options: StepOptions, ranks: Ranks) -> None:
+        _configure_torch(args)
+        model = cls.build_placed_model(args, ranks)
+        for name, parameter in model.named_parameters():
+            if any(f"{name}.".startswith(f"{frozen}.") for frozen in args.freeze_param):
+                parameter.requires_grad_(False)
+        optimizers = cls.build_optimizers(args, model)
+        if ranks.is_first:
+            config = yaml_no_alias_safe_dump(vars(args), indent=4, sort_keys=False)
+            write_text(options.output_dir / "config.yaml", config)
+        micro = options.micro_batch_size_on(ranks.size)
+        passes = math.ceil(options.batch_size / micro / ranks.size)
+        sizes = options.batch_size, ranks.size, passes, micro
+        log.info("%sbatch of %d: %d rank(s) x %d pass(es) x %d", PROGRESS, *sizes)
+        if not args.dry_run:
+            train, valid = (
+                cls.build_iter_factory(args, ranks, mode) for mode in ("train", "valid")
+            )
+            cls.trainer.run(model, optimizers, train, valid, options, ranks)
 
     @classmethod
     def _refuse_ignored_options(cls, args: argparse.Namespace) -> set[str]:
@@ -78,19 +135,16 @@ class StepTask(AbsTask):
             # YAML gives a list where the default is a tuple.
             if name not in acting and getattr(args, name) not in (default, with_numbers(default)):
                 raise ValueError(f"{name} has no effect on step-based training: remove it")
-        if args.ngpu > 1:
-            raise ValueError("training on several GPUs is not supported yet: use --ngpu 1")
-        pick_device("cuda" if args.ngpu else "cpu")
         return acting & set(vars(args))
 
     @classmethod
     def _refuse_another_training(cls, args: argparse.Namespace, shaping: set[str]) -> None:
         folder = Path(args.output_dir)
-        if not (folder / checkpoint.FILE).exists():
+        if not saved_steps(folder):
             return
         earlier = yaml.safe_load((folder / "config.yaml").read_bytes())
         free = {*cls.path_options, "output_dir", "config", "dry_run", "ngpu"}
-        free |= {"max_steps", "epochs", "micro_batch_size"}
+        free |= {"max_steps", "epochs", *FITTING}
         if changed := sorted(n for n in shaping - free if earlier.get(n) != getattr(args, n)):
             raise ValueError(
                 f"{folder} holds a training with another {', '.join(changed)}: "
@@ -110,15 +164,15 @@ class StepTask(AbsTask):
 
     @classmethod
     def build_iter_factory(
-        cls, args: argparse.Namespace, mode: str, **unused: Any
+        cls, args: argparse.Namespace, ranks: Ranks, mode: str
     ) -> AbsIterFactory:
-        micro_batch_size = args.micro_batch_size or args.batch_size
+        micro = cls.trainer.build_options(args).micro_batch_size_on(ranks.size)
         data = cls.build_dataset(args, train=mode == "train")
         if mode != "train":
-            return ValidBatches(data, micro_batch_size, args.max_valid_size)
+            return ValidBatches(data, args.max_valid_size, micro, args.seed, ranks)
         if len(data) == 0:
             raise ValueError("there is nothing to train on")
-        return TrainBatches(data, args.batch_size, micro_batch_size, args.seed)
+        return TrainBatches(data, args.batch_size, micro, args.seed, ranks)
 
     @classmethod
     def build_model_from_file(
@@ -146,3 +200,13 @@ class StepTask(AbsTask):
     @classmethod
     def optional_data_names(cls, train: bool = True, inference: bool = False) -> tuple[str, ...]:
         return ()
+
+
+def _configure_torch(args: argparse.Namespace) -> None:
+    set_all_random_seed(args.seed)
+    torch.autograd.set_detect_anomaly(args.detect_anomaly)
+    cudnn = torch.backends.cudnn
+    cudnn.enabled, cudnn.benchmark = args.cudnn_enabled, args.cudnn_benchmark
+    cudnn.deterministic = args.cudnn_deterministic
+    if args.use_tf32:
+        torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = True

@@ -1,52 +1,140 @@
-"""One checkpoint file, always whole. It holds tensors and numbers only."""
+"""Checkpoints, whole or absent, that any number of ranks can read.
 
+They are PyTorch's distributed checkpoints with its safetensors storage, as its own is a pickle.
+"""
+
+import re
+import shutil
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed.checkpoint as dcp
 
-from espnet_speechgpt.artefacts.versioned import check_version
-from espnet_speechgpt.artefacts.whole import whole_file
+from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
+from espnet_speechgpt.artefacts.weights import in_groups
+from espnet_speechgpt.artefacts.whole import sync
+from espnet_speechgpt.training.ranks import Ranks
 
-FORMAT_VERSION = 1
-FILE = "checkpoint.pt"
-
-
-def _changing_state(model: torch.nn.Module) -> dict[str, Any]:
-    """Everything but frozen weights, which building the model brings back."""
-    parameters = model.named_parameters(remove_duplicate=False)
-    frozen = {name for name, parameter in parameters if not parameter.requires_grad}
-    return {name: value for name, value in model.state_dict().items() if name not in frozen}
+FORMAT_VERSION = 2
+FOLDER, INDEX = "checkpoints", "checkpoint.json"
+FILE_BYTES = 1 << 28  # a rank builds each of its files in memory
 
 
-def save_checkpoint(
-    folder: Path, step: int, model: torch.nn.Module, optimizers: list[torch.optim.Optimizer]
-) -> None:
-    state = {
-        "format_version": FORMAT_VERSION,
-        "step": step,
-        "model": _changing_state(model),
-        "optimizers": [optimizer.state_dict() for optimizer in optimizers],
-    }
-    with whole_file(folder / FILE) as partial, partial.open("wb") as file:
+def saved_steps(output_dir: Path) -> list[int]:
+    names = (re.fullmatch(r"step-(\d+)", path.name) for path in (output_dir / FOLDER).glob("*"))
+    return sorted(int(name[1]) for name in names if name)
+
+
+class Checkpoints:
+    """They hold what training changes. Building the model brings the frozen weights back."""
+
+    def __init__(
+        self,
+        output_dir: Path,
+        model: torch.nn.Module,
+        optimizers: list[torch.optim.Optimizer],
+        ranks: Ranks,
+        keep: int,
+    ) -> None:
+        self._output_dir, self._model, self._ranks, self._keep = output_dir, model, ranks, keep
+        self._optimizers = optimizers
+        names = {parameter: name for name, parameter in model.named_parameters()}
+        self._trained = [
+            {names[p]: p for group in optimizer.param_groups for p in group["params"]}
+            for optimizer in optimizers
+        ]
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        stored = self._model.state_dict().keys()
+        weights = {name: value for name, value in self._model.named_buffers() if name in stored}
+        for trained in self._trained:
+            weights |= trained
+        return {f"model.{name}": value.detach() for name, value in weights.items()}
+
+    def save(self, step: int) -> None:
+        tensors, numbers = self.weights(), {}
+        for optimizer, trained in zip(self._optimizers, self._trained, strict=True):
+            for name, parameter in trained.items():
+                for kind, value in optimizer.state.get(parameter, {}).items():
+                    into = tensors if isinstance(value, torch.Tensor) else numbers
+                    into[f"optimizer.{name}.{kind}"] = value
+        tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        groups = in_groups(tensors.items(), FILE_BYTES * self._ranks.size)
+        files = {name: number for number, group in enumerate(groups, 1) for name in group}
+        partial = self._path(step).with_name(".partial")
+        writer = dcp.HuggingFaceStorageWriter(str(partial), files, save_distributed=True)
         try:
-            torch.save(state, file)
-        except RuntimeError as error:  # torch hides a full disk behind its own error
-            raise OSError(f"can't write {folder / FILE}: {error.__context__ or error}") from None
+            self._together(dcp.save, tensors, self._path(step), storage_writer=writer)
+        except OSError:
+            if self._ranks.is_first:
+                shutil.rmtree(partial, ignore_errors=True)
+            raise
+        if self._ranks.is_first:
+            sizes = {path.name: path.stat().st_size for path in sorted(partial.iterdir())}
+            index = {"step": step, "files": sizes, "numbers": numbers}
+            write_versioned(partial / INDEX, FORMAT_VERSION, index)
+            partial.rename(self._path(step))
+            sync(partial.parent)  # the new one is on the disk before an old one goes
+            self._prune()
+        self._ranks.wait_for_all()
+
+    def load_latest(self) -> int:
+        """Restore the latest checkpoint, if there is one. Returns the number of steps done."""
+        if self._ranks.is_first:
+            self._prune()
+        step = self._ranks.gather(max(saved_steps(self._output_dir), default=0))[0]
+        if not step:
+            return 0
+        path = self._path(step)
+        index = read_versioned(path / INDEX, FORMAT_VERSION)
+        for name, size in index["files"].items():  # torch would leave a lost file's slices unset
+            if not (path / name).exists() or (path / name).stat().st_size != size:
+                raise ValueError(
+                    f"{path / name} is missing or cut short: restore it, or remove {path}"
+                )
+        reader = dcp.HuggingFaceStorageReader(str(path))
+        stored, tensors = reader.read_metadata().state_dict_metadata, self.weights()
+        if {name for name in stored if name.startswith("model.")} != set(tensors):
+            raise ValueError(f"{path} holds the weights of another model")
+        states: dict[str, dict[str, Any]] = {}  # by parameter, then by kind
+        for key in sorted((stored.keys() - tensors.keys()) | index["numbers"].keys()):
+            name, _, kind = key.removeprefix("optimizer.").rpartition(".")
+            if key in stored:
+                tensors[key] = _room_for(stored[key], tensors[f"model.{name}"])
+            states.setdefault(name, {})[kind] = tensors.get(key, index["numbers"].get(key))
+        self._together(dcp.load, tensors, path, storage_reader=reader)
+        for optimizer, trained in zip(self._optimizers, self._trained, strict=True):
+            state = {number: states[name] for number, name in enumerate(trained) if name in states}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        return step
+
+    def _path(self, step: int) -> Path:
+        return self._output_dir / FOLDER / f"step-{step}"
+
+    def _prune(self) -> None:
+        partial = self._output_dir / FOLDER / ".partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        for step in saved_steps(self._output_dir)[: -self._keep]:
+            shutil.rmtree(self._path(step).rename(partial))
+
+    def _together(self, action: Callable, tensors: dict, path: Path, **storage: Any) -> None:
+        """One rank's failure is an error on every rank."""
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "torch.distributed is disabled")
+                action(tensors, no_dist=self._ranks.size == 1, **storage)
+        except dcp.CheckpointException as error:
+            cause, _ = next(iter(error.failures.values()))
+            if isinstance(cause, (MemoryError, torch.OutOfMemoryError)):
+                raise cause from None
+            raise OSError(f"can't {action.__name__} {path}: {cause}") from None
 
 
-def load_checkpoint(
-    folder: Path, model: torch.nn.Module, optimizers: list[torch.optim.Optimizer]
-) -> int:
-    """Restore the checkpoint, if there is one. Returns the number of steps done."""
-    path = folder / FILE
-    if not path.exists():
-        return 0
-    state = torch.load(path, map_location="cpu", weights_only=True)
-    check_version(state.get("format_version"), FORMAT_VERSION, path)
-    if set(state["model"]) != set(_changing_state(model)):
-        raise ValueError(f"{path} holds the weights of another model")
-    model.load_state_dict(state["model"], strict=False)
-    for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
-        optimizer.load_state_dict(saved)
-    return state["step"]
+def _room_for(stored: Any, weight: torch.Tensor) -> torch.Tensor:
+    """A moment is sharded as its weight is."""
+    if stored.size == weight.shape:
+        return torch.empty_like(weight, dtype=stored.properties.dtype)
+    return torch.empty(stored.size, dtype=stored.properties.dtype)

@@ -11,7 +11,9 @@ from espnet_speechgpt.settings import Precision, Settings
 DEFAULT_STEPS = 1000
 # These can change between two runs of one training without changing its weights.
 HARMLESS = {"log_interval", "log_level", "use_tensorboard"}
-HARMLESS |= {"checkpoint_interval", "valid_interval", "max_valid_size"}
+HARMLESS |= {"checkpoint_interval", "valid_interval", "max_valid_size", "keep_checkpoints"}
+# These only make it fit the machine, so a training that ran out of memory goes on with others.
+FITTING = {"micro_batch_size", "gradient_checkpointing", "parallelism"}
 
 
 class StepOptions(Settings):
@@ -27,7 +29,7 @@ class StepOptions(Settings):
     max_steps: PositiveInt = Field(description="updates in all; by default `epochs`, or 1000")
     epochs: PositiveFloat | None = Field(None, description="passes over the data")
     micro_batch_size: PositiveInt | None = Field(
-        None, description="how much of a batch goes through the model at once"
+        None, description="how much of a batch goes through a rank's model at once"
     )
     warmup_steps: NonNegativeInt = Field(0, description="steps over which the rate rises")
     warmup_share: float = Field(0, ge=0, le=1, description="the same, as a share of all the steps")
@@ -39,6 +41,11 @@ class StepOptions(Settings):
     valid_interval: PositiveInt = Field(500, description="steps between validations")
     max_valid_size: PositiveInt = Field(512, description="rows or clips that a validation reads")
     checkpoint_interval: PositiveInt = Field(500, description="steps between checkpoints")
+    keep_checkpoints: PositiveInt = Field(1, description="how many of the latest are kept")
+
+    def micro_batch_size_on(self, ranks: int) -> int:
+        """At most a rank's share of the batch, so that no rank stands idle for it."""
+        return min(self.micro_batch_size or self.batch_size, math.ceil(self.batch_size / ranks))
 
     def lr_factor(self, step: int) -> float:
         warmup = self.warmup_steps or math.ceil(self.warmup_share * self.max_steps)
@@ -47,6 +54,15 @@ class StepOptions(Settings):
         progress = (step - 1 - warmup) / (self.max_steps - warmup)
         left = (1 + math.cos(math.pi * progress)) / 2 if self.decay == "cosine" else 1 - progress
         return self.final_lr_ratio + (1 - self.final_lr_ratio) * left
+
+
+class LMOptions(StepOptions):
+    parallelism: Literal["ddp", "fsdp"] = Field(
+        "ddp", description="on several ranks, each holds the whole model, or with fsdp a slice"
+    )
+    gradient_checkpointing: bool = Field(
+        False, description="compute each layer again in the backward pass, to save memory"
+    )
 
 
 class VocoderOptions(StepOptions):

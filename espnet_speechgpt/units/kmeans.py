@@ -11,6 +11,8 @@ from sklearn.cluster import MiniBatchKMeans
 
 from espnet_speechgpt.artefacts.pretrained import read_config
 from espnet_speechgpt.artefacts.weights import read_weights
+from espnet_speechgpt.artefacts.whole import whole_folder
+from espnet_speechgpt.cluster.progress import PROGRESS
 from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.mixing import Mixture
@@ -26,7 +28,8 @@ type Corpora = Sequence[tuple[FormattedSet, float]]  # with their weights
 def learn_codebook(
     corpora: Corpora, settings: UnitSettings, folder: Path, device: torch.device
 ) -> None:
-    save_truncated(settings.encoder, settings.layer, folder / ENCODER)
+    with whole_folder(folder / ENCODER) as partial:
+        save_truncated(settings.encoder, settings.layer, partial)
     normalize = settings.normalize
     if normalize is None:
         normalize = wants_normalized_audio(settings.encoder)
@@ -60,7 +63,7 @@ def _cluster(frames: np.ndarray, settings: UnitSettings) -> np.ndarray:
             f"can't learn {settings.num_units} units from {len(frames)} frames: "
             "lower num_units, raise max_frames, or add audio"
         )
-    log.info("clustering %d frames into %d units", len(frames), settings.num_units)
+    log.info("%sclustering %d frames into %d units", PROGRESS, len(frames), settings.num_units)
     kmeans = MiniBatchKMeans(
         settings.num_units,
         batch_size=4096,

@@ -22,11 +22,12 @@ GENERATOR = "generator.safetensors"
 def assemble(folder: Path, manifest: Manifest, codebook: Path, lm: Path, vocoder: Path) -> None:
     """Fill `folder` from a codebook folder and the output folders of two trainings."""
     manifest.sampling_with({})  # refuses defaults that this model can't use
-    shutil.copytree(codebook, folder / "codebook", ignore=shutil.ignore_patterns("record.json"))
+    of_the_run = shutil.ignore_patterns("record.json", "units.yaml", "log", "jobs", ".*")
+    shutil.copytree(codebook, folder / "codebook", ignore=of_the_run)
     shutil.copytree(lm / "model", folder / "lm")
     shutil.copytree(vocoder / "model", folder / "vocoder")
     config = _training_config(lm, "lm", "lm_conf")
-    for training_only in ("lora", "attention"):  # the adapter is merged
+    for training_only in ("lora", "base_bits", "attention"):  # the adapter is merged
         config["lm_conf"].pop(training_only, None)
     write_yaml(folder / "lm/config.yaml", config)
     config = _training_config(vocoder, "tts", "tts_conf", "codebook", "num_units", "voices")

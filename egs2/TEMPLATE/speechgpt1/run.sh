@@ -12,4 +12,4 @@ options=()
 for name in "${configs[@]}"; do
     options+=("--${name}_config" "conf/$name.yaml")
 done
-./speechgpt.sh "${options[@]}" "$@"
+exec ./speechgpt.sh "${options[@]}" "$@"

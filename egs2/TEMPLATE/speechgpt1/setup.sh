@@ -19,7 +19,7 @@ cd "$1"
 
 # A recipe beside the others can move with the checkout.
 [ "$(cd ../../.. && pwd -P)" = "$root" ] && root=../../..
-for file in "$template"/{run.sh,cmd.sh,db.sh,local/data.sh}; do
+for file in "$template"/{run.sh,cmd.sh,db.sh,conf/slurm.conf,local/data.sh}; do
     [ -e "${file#"$template/"}" ] || cp "$file" "${file#"$template/"}"
 done
 for file in "$template/conf/$size"/*.yaml "$template"/conf/*.yaml; do

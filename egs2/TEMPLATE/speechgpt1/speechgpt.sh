@@ -8,14 +8,18 @@ set -eo pipefail
 . ./path.sh
 . ./cmd.sh
 
-options=("$@")
-stage() {
-    python3 -m espnet_speechgpt.bin.stage --only "$1" "${options[@]}"
-}
-
 case " $* " in
     *" --help "* | *" -h "*) exec python3 -m espnet_speechgpt.bin.stage --help ;;
 esac
+
+# Start again, holding the locks that keep a second run out of the same folders.
+[ -n "${SPEECHGPT_LOCKED:-}" ] || exec python3 -m espnet_speechgpt.bin.lock_run "$0" "$@"
+unset SPEECHGPT_LOCKED
+
+options=("$@")
+stage() {
+    SPEECHGPT_PARENT=$$ python3 -m espnet_speechgpt.bin.stage --only "$1" "${options[@]}"
+}
 
 stage 1  # prepare data (local/data.sh)
 stage 2  # check and format it
@@ -32,3 +36,5 @@ stage 12 # pack
 stage 13 # decode the test sets
 stage 14 # score and report
 stage 15 # upload
+
+[ ! -e local/finish.sh ] || exec bash local/finish.sh "${options[@]}"

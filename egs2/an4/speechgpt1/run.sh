@@ -3,7 +3,7 @@
 set -eo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
-./speechgpt.sh \
+exec ./speechgpt.sh \
     --language_config conf/language.yaml \
     --units_config conf/units.yaml \
     --vocoder_config conf/vocoder.yaml \

@@ -37,8 +37,4 @@ case $smoke in
         ;;
     *) echo "error: --smoke takes true or false" >&2 && exit 2 ;;
 esac
-options+=("${given[@]}")
-
-./speechgpt.sh "${options[@]}"
-. ./path.sh
-python3 local/talk.py "${options[@]}"
+exec ./speechgpt.sh "${options[@]}" "${given[@]}"

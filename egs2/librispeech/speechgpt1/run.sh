@@ -42,4 +42,4 @@ case $small in
         ;;
     *) echo "error: --small takes true or false" >&2 && exit 2 ;;
 esac
-./speechgpt.sh "${options[@]}" "${given[@]}"
+exec ./speechgpt.sh "${options[@]}" "${given[@]}"

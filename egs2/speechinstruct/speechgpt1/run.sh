@@ -66,4 +66,4 @@ case $source in
         ;;
     *) echo "error: --source takes audio or files" >&2 && exit 2 ;;
 esac
-./speechgpt.sh "${options[@]}" "${given[@]}"
+exec ./speechgpt.sh "${options[@]}" "${given[@]}"

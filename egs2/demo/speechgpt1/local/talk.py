@@ -8,7 +8,7 @@ from pathlib import Path
 
 from espnet_speechgpt.bin.errors import user_facing
 from espnet_speechgpt.corpus.tables import read_table
-from espnet_speechgpt.recipe.options import add_options, device_name, parse
+from espnet_speechgpt.recipe.options import add_options, parse
 from espnet_speechgpt.recipe.stages import is_selected
 
 
@@ -24,7 +24,8 @@ def main() -> None:
         recordings = read_table(options.datadir / "test/wav.scp")
         id, question = next(iter(recordings.items()))
         model, answer = (options.expdir.resolve() / name for name in ("model", "answer.wav"))
-        reply = SpeechGPT(model, device=device_name(options)).chat(audio=question)
+        device = "auto" if options.ngpu else "cpu"  # a cluster's login node has no GPU
+        reply = SpeechGPT(model, device=device).chat(audio=question)
         reply.save(answer)
     command = [shutil.which("speechgpt") or "speechgpt", "chat", "--model", str(model)]
     print(f"Question:    {read_table(options.datadir / 'test/text')[id]}")

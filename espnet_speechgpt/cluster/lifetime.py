@@ -1,0 +1,48 @@
+"""Ending a process with whatever started it, as `kill -9` gives that no chance to clean up."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+PARENT = "SPEECHGPT_PARENT"
+
+
+def when(condition: Callable[[], bool], action: Callable[[], object], every: float) -> None:
+    """Call `action` from a background thread, once `condition` holds."""
+
+    def watch() -> None:
+        while True:
+            with suppress(OSError):  # a network file system's passing fault
+                if condition():
+                    action()
+                    return
+            time.sleep(every)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def as_parent() -> dict[str, str]:
+    """What to add to a child's environment, for `end_with_parent` to act there."""
+    return {PARENT: str(os.getpid())}
+
+
+def end_with_parent(by: signal.Signals = signal.SIGKILL) -> None:
+    if parent := os.environ.pop(PARENT, None):
+        when(lambda: os.getppid() != int(parent), lambda: os.kill(os.getpid(), by), every=0.2)
+
+
+@contextmanager
+def catching(signals: Iterable[int], handler: Callable[[int], object]) -> Iterator[None]:
+    """Send `signals` to `handler`. Under nohup, a hang-up stays ignored."""
+    before = {number: signal.getsignal(number) for number in signals}
+    for number, earlier in before.items():
+        if (number, earlier) != (signal.SIGHUP, signal.SIG_IGN):
+            signal.signal(number, lambda number, frame: handler(number))
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)

@@ -1,0 +1,30 @@
+"""A frozen base in 8 or 4 bits, through bitsandbytes."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from transformers import BitsAndBytesConfig
+
+
+def quantization(bits: int, dtype: torch.dtype) -> Any:
+    """LLM.int8, or QLoRA's NF4. The embeddings, the head and the norms stay in `dtype`."""
+    if bits not in (4, 8):
+        raise ValueError(f"lm_conf.base_bits must be 8 or 4, not {bits!r}")
+    if not find_spec("bitsandbytes"):
+        raise ValueError("lm_conf.base_bits needs bitsandbytes: pip install bitsandbytes")
+    if bits == 8:
+        return BitsAndBytesConfig(load_in_8bit=True)
+    return BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=dtype,
+    )
+
+
+def keep_trainable(llm: torch.nn.Module) -> None:
+    """On some CPUs, a validation would repack 4-bit weights into a form with no backward pass."""
+    for module in llm.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False  # type: ignore[assignment]

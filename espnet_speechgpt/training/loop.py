@@ -1,0 +1,107 @@
+"""The loop that every model shares: steps, logs, validations and checkpoints."""
+
+import logging
+import math
+from contextlib import ExitStack
+
+from espnet2.iterators.abs_iter_factory import AbsIterFactory
+from torch.utils.tensorboard import SummaryWriter
+
+from espnet_speechgpt.artefacts.weights import own_part
+from espnet_speechgpt.cluster.progress import PROGRESS, Progress
+from espnet_speechgpt.cluster.stopping import StopRequest, listening_for_stop
+from espnet_speechgpt.training.checkpoint import Checkpoints
+from espnet_speechgpt.training.means import Means
+from espnet_speechgpt.training.options import StepOptions
+from espnet_speechgpt.training.ranks import Ranks
+from espnet_speechgpt.training.step import Outcome, Stepper
+
+MAX_SKIPPED = 5  # in a row; one bad batch is passed over, but a model that has diverged is not
+log = logging.getLogger(__name__)
+
+
+class Loop:
+    def __init__(
+        self,
+        stepper: Stepper,
+        checkpoints: Checkpoints,
+        train: AbsIterFactory,
+        valid: AbsIterFactory,
+        options: StepOptions,
+        ranks: Ranks,
+    ) -> None:
+        self._stepper, self._checkpoints = stepper, checkpoints
+        self._train, self._valid, self._options, self._ranks = train, valid, options, ranks
+        self._board: SummaryWriter | None = None
+        self._resumed = self._saved = self._updated = checkpoints.load_latest()  # steps
+
+    def run(self) -> None:
+        options, done = self._options, self._resumed
+        if done > options.max_steps:
+            raise ValueError(f"{options.output_dir} is already at step {done}, past max_steps")
+        if done:
+            log.info("%sresuming after step %d", PROGRESS, done)
+        with ExitStack() as stack:
+            if options.use_tensorboard and self._ranks.is_first:
+                board = SummaryWriter(options.output_dir / "tensorboard", purge_step=done + 1)
+                self._board = stack.enter_context(board)
+            self._steps(stack.enter_context(listening_for_stop()))
+
+    def _steps(self, stop: StopRequest) -> None:
+        options = self._options
+        progress, means = Progress("step", options.max_steps, self._resumed), Means()
+        for step in range(self._resumed + 1, options.max_steps + 1):
+            outcome = self._stepper.train(
+                step, list(self._train.build_iter(step)), means, stop.made
+            )
+            if outcome is Outcome.STOPPED:
+                self._stop(step - 1, stop)
+            if outcome is Outcome.UPDATED:
+                self._updated = step
+            elif step - self._updated >= min(MAX_SKIPPED, step):
+                raise self._diverged(step)
+            else:
+                log.warning("%sstep %d is skipped, as its loss is not finite", PROGRESS, step)
+
+            last = step == options.max_steps
+            if last or step % options.log_interval == 0:
+                everyone, means = means.over(self._ranks), Means()
+                progress.report(step, str(everyone))
+                self._record("train", everyone.values() | {"lr": self._stepper.rate}, step)
+            if last or step % options.valid_interval == 0:
+                found = self._stepper.evaluate(step, self._valid.build_iter(step))
+                log.info("%svalidation at step %d  %s", PROGRESS, step, found)
+                self._record("valid", found.values(), step)
+            if last or step % options.checkpoint_interval == 0:
+                self._save(step)
+
+    def _save(self, step: int) -> None:
+        """The update after a finite loss can still ruin the weights, so they are tried first."""
+        if self._updated > self._saved:
+            weights = map(own_part, self._checkpoints.weights().values())
+            finite = all(weight.isfinite().all() for weight in weights)
+            passed_before = next(self._train.build_iter(self._updated))
+            losses = self._stepper.evaluate(step, [passed_before]).values().values()
+            if self._ranks.any(not (finite and all(map(math.isfinite, losses)))):
+                raise self._diverged(step)
+        self._checkpoints.save(step)
+        self._saved = step
+
+    def _stop(self, step: int, request: StopRequest) -> None:
+        if step > self._saved:
+            self._save(step)
+        if self._ranks.is_first:
+            request.confirm(step - self._resumed)
+        self._ranks.wait_for_all()
+        log.info("%ssaved step %d and stopped", PROGRESS, step)
+        raise InterruptedError(f"training was stopped, and saved step {step}: run again to go on")
+
+    def _diverged(self, step: int) -> ValueError:
+        kept = f" (the checkpoint of step {self._saved} is kept)" if self._saved else ""
+        return ValueError(f"the loss is not finite at step {step}{kept}: try a lower rate")
+
+    def _record(self, part: str, values: dict[str, float], step: int) -> None:
+        if self._board:
+            for name, value in values.items():
+                self._board.add_scalar(f"{part}/{name}", value, step)
+            self._board.flush()

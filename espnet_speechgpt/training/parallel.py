@@ -1,0 +1,45 @@
+"""One model on several ranks: a whole copy on each (DDP), or a slice of every weight (FSDP2)."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+from espnet_speechgpt.training.ranks import Ranks
+
+
+def shard(
+    model: torch.nn.Module, layers: Iterable[torch.nn.Module], ranks: Ranks, dtype: torch.dtype
+) -> None:
+    """Each of `layers` is whole only while it computes, in `dtype`."""
+    settings: dict[str, Any] = {
+        "mesh": init_device_mesh(ranks.device.type, (ranks.size,)),
+        "mp_policy": MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32),
+        "reshard_after_forward": True,  # or a validation would leave the embeddings whole
+    }
+    for module in (*layers, model):
+        fully_shard(module, **settings)
+
+
+def averaging_gradients(model: torch.nn.Module, ranks: Ranks) -> torch.nn.Module:
+    """The model to call in a training step. Its gradients are the mean over the ranks."""
+    if ranks.size == 1 or isinstance(model, FSDPModule):
+        return model
+    # A GAN leaves weights out of a pass. Looking for those also keeps DDP from regrouping its
+    # buckets after a run's first step, which would make a resumed run round differently.
+    return DistributedDataParallel(model, find_unused_parameters=True, gradient_as_bucket_view=True)
+
+
+def accumulating(model: torch.nn.Module, last: bool) -> AbstractContextManager:
+    """DDP talks once a step. FSDP does at every pass, as a rank has no room for whole gradients."""
+    if isinstance(model, DistributedDataParallel) and not last:
+        return model.no_sync()
+    return nullcontext()
+
+
+def unwrapped(model: torch.nn.Module) -> Any:
+    return model.module if isinstance(model, DistributedDataParallel) else model
