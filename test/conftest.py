@@ -44,6 +44,10 @@ TEXT2UNIT = {
 }
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
 def submit_here(slot, folder, module, arguments, jobs=0):
     """Run jobs in this process, which spares each the seconds that it takes to import ESPnet."""
     ticket = Ticket(folder / "jobs/ticket.json", module, list(map(str, arguments)), jobs, slot)

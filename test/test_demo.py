@@ -5,6 +5,7 @@ import os
 import runpy
 import subprocess
 
+import pytest
 import soundfile
 from dummies import ROOT
 
@@ -27,6 +28,7 @@ def test_the_test_sets_are_new_to_training():
     assert not (speeds["test"] | speeds["test_wordings"]) & speeds["train"]
 
 
+@pytest.mark.long
 def test_smoke(tmp_path):
     command = [DEMO / "run.sh", "--smoke", "true"]
     command += [f"--{name}dir={tmp_path / name}" for name in ("data", "dump", "exp")]

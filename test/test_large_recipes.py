@@ -45,6 +45,7 @@ def speechinstruct(tmp_path):
     return run
 
 
+@pytest.mark.long
 def test_speechinstruct_from_audio_with_the_papers_settings(tmp_path, speechinstruct):
     layouts = {
         "LIBRILIGHT": corpora.libri_light,
@@ -64,6 +65,7 @@ def test_speechinstruct_from_audio_with_the_papers_settings(tmp_path, speechinst
     assert SpeechGPT(tmp_path / "exp/model").chat("red").audio.size
 
 
+@pytest.mark.long
 def test_speechinstruct_from_the_released_files_with_their_settings(tmp_path, speechinstruct):
     files = corpora.speechinstruct(tmp_path / "it's [all], here")
     np.save(files / "km.npy", np.random.default_rng(0).normal(size=(10, 32)))

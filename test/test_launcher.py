@@ -25,7 +25,7 @@ from espnet_speechgpt.cluster.ticket import LOCAL
 SITE_LAUNCHER = """#!/bin/bash
 while [[ $1 == --* ]]; do shift 2; done
 name=NONE first=1 last=1
-[[ $1 =~ ^([A-Z_]+)=([0-9]+):([0-9]+)$ ]] && read -r _ name first last <<<"${BASH_REMATCH[*]}" && shift
+[[ $1 == *=*:* ]] && IFS='=:' read -r name first last <<<"$1" && shift
 for n in $(seq "$first" "$last"); do
     line="${*:2} >$1 2>&1"
     mkdir -p "$(dirname "$1")"

@@ -17,6 +17,8 @@ from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
 from espnet_speechgpt.training.batches import TrainBatches
 from espnet_speechgpt.training.ranks import Ranks
 
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("ranks")]
+
 # Three micro-batches, so that on two ranks one needs a filler.
 SHARED = {"max_steps": 6, "batch_size": 5, "micro_batch_size": 2, "log_interval": 1}
 SHARED |= {"precision": "float32", "checkpoint_interval": 100, "max_valid_size": 5}

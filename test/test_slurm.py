@@ -123,6 +123,7 @@ def test_a_training_that_its_user_cancels_saves_and_stays_cancelled(slurm, stage
     assert events(folder) == ["training", "saved"]
 
 
+@pytest.mark.long
 def test_the_smoke_recipe_on_two_nodes(slurm, recipe, tmp_path):
     """The tone corpus and tiny models take the place of all that the demo would download."""
     write_yaml(tmp_path / "vocoder.yaml", VOCODER)

@@ -100,6 +100,11 @@ def test_only_the_latest_checkpoints_are_kept_and_none_is_a_pickle(lm):
         lm("run", keep_checkpoints=2)
 
 
+def test_slow_steps_are_saved_by_the_clock(lm):
+    lm("run", max_steps=3, checkpoint_interval=500, checkpoint_minutes=1e-9, keep_checkpoints=9)
+    assert lm.saved("run") == [1, 2, 3]
+
+
 @pytest.fixture
 def poison(monkeypatch):
     """The steps put into this set get a loss that is not a number."""
@@ -124,11 +129,20 @@ def test_a_bad_batch_is_skipped_but_several_in_a_row_stop_the_training(lm, poiso
     assert all(weight.isfinite().all() for weight in lm("always").values())
 
 
-@pytest.mark.parametrize("factor", [3e39, math.inf])  # the first leaves the weights finite
-def test_an_update_that_ruins_the_model_does_not_replace_the_checkpoint(lm, monkeypatch, factor):
+@pytest.mark.parametrize("ruined", ["weights", "loss"])
+def test_an_update_that_ruins_the_model_does_not_replace_the_checkpoint(lm, monkeypatch, ruined):
     lm.config |= {"precision": "float32", "final_lr_ratio": 1}
+    honest = LMTrainer.losses
+
+    def losses(model, batch, step, options):  # finite weights, whose loss overflows
+        for loss, stats in honest(model, batch, step, options):
+            yield loss, {"loss": loss * math.inf} if step == 4 and not model.training else stats
+
     with monkeypatch.context() as patch, pytest.raises(ValueError, match="step 2 is kept"):
-        patch.setattr(StepOptions, "lr_factor", lambda self, step: factor if step == 4 else 1)
+        if ruined == "loss":
+            patch.setattr(LMTrainer, "losses", losses)
+        else:
+            patch.setattr(StepOptions, "lr_factor", lambda _, step: math.inf if step == 4 else 1)
         lm("run")
     assert lm.saved("run") == [2]
     assert same(lm("run"), lm("unbroken"))

@@ -1,5 +1,5 @@
 """Launchers that keep Kaldi's command-line contract, and what runs in the slots that they give.
 
 stage -> submit -> launcher -> job -> an entry point
-                                   -> supervisor -> [srun] -> [torchrun] -> a trainer
+                                   -> supervisor -> [srun] -> node -> [torchrun] -> a trainer
 """

@@ -30,8 +30,18 @@ def as_parent() -> dict[str, str]:
 
 
 def end_with_parent(by: signal.Signals = signal.SIGKILL) -> None:
-    if parent := os.environ.pop(PARENT, None):
-        when(lambda: os.getppid() != int(parent), lambda: os.kill(os.getpid(), by), every=0.2)
+    if not (parent := int(os.environ.pop(PARENT, 0))):
+        return
+    direct = os.getppid() == parent  # not if `python3` is a container's wrapper script
+
+    def is_gone() -> bool:
+        try:
+            os.kill(parent, 0)
+        except ProcessLookupError:
+            return True
+        return direct and os.getppid() != parent  # dead, but not yet reaped
+
+    when(is_gone, lambda: os.kill(os.getpid(), by), every=0.2)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""One node's ranks, under torchrun. The arguments are a ticket, and where several nodes meet."""
+"""Start one node's ranks. The arguments are a ticket, and where several nodes meet."""
 
 import logging
 import os
@@ -13,12 +13,21 @@ from espnet_speechgpt.cluster.ticket import Ticket
 
 
 def main(path: str, meeting_point: str = "") -> int:
-    end_with_parent()
+    # The queue's warnings are for a trainer's loop, and would kill any process before or above it.
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
     ticket = Ticket.read(Path(path))
+    os.environ[STOP_FILE] = str(ticket.stop_file)
+    if ticket.slot.nodes * ticket.slot.ranks == 1:
+        os.execv(sys.executable, [sys.executable, "-m", ticket.module, *ticket.arguments])
+    return _torchrun(ticket, meeting_point)
+
+
+def _torchrun(ticket: Ticket, meeting_point: str) -> int:
+    end_with_parent()
     slot = ticket.slot
     threads = int(os.environ.get("OMP_NUM_THREADS") or usable_cores())
     os.environ |= as_parent() | {
-        STOP_FILE: str(ticket.stop_file),
         "OMP_NUM_THREADS": str(max(1, threads // slot.ranks)),
         "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "120",  # seconds in which to save after Ctrl-C
     }

@@ -94,7 +94,8 @@ def _states(job: str, request: Request) -> dict[int, str]:
 
 def _wait(job: str, request: Request, interrupted: threading.Event) -> dict[int, str]:
     """Returns the final states. Polling, as `sbatch --wait` can be half a minute late."""
-    started, ended, cancelled = time.monotonic(), {}, False
+    ended: dict[int, str] = {}
+    started, cancelled = time.monotonic(), False
     while len(ended) < len(request.indices):
         if interrupted.is_set() and not cancelled:
             _call("scancel", job)

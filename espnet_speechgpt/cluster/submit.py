@@ -88,9 +88,9 @@ def _command(ticket: Ticket, indices: list[int], log_pattern: str) -> list[str]:
 
 
 def _wait(command: list[str], ticket: Ticket, log_path: Path) -> int:
-    # A wrapper script in between would not be the parent that a launcher of ours looks for.
-    direct = command[1:2] == ["-m"] and command[2] in _OURS
-    launcher = subprocess.Popen(command, env=os.environ | (as_parent() if direct else {}))
+    # Another launcher would pass this on to machines where our process doesn't exist.
+    parent = as_parent() if ticket.slot.uses(*_OURS) else {}
+    launcher = subprocess.Popen(command, env=os.environ | parent)
     follower, running = Follower(log_path), True
     try:
         while running:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from espnet_speechgpt.cluster import allocation
 from espnet_speechgpt.cluster.lifetime import as_parent, catching
 from espnet_speechgpt.cluster.progress import PROGRESS
-from espnet_speechgpt.cluster.stopping import SIGNALS, STOP_FILE, receipt
+from espnet_speechgpt.cluster.stopping import SIGNALS, receipt
 from espnet_speechgpt.cluster.ticket import Ticket
 
 # Training stops this long before the time limit, or a quarter of a short job's time before it.
@@ -39,16 +39,14 @@ class _Deadline:
 @contextmanager
 def _ranks(ticket: Ticket) -> Iterator[subprocess.Popen[bytes]]:
     slot = ticket.slot
-    command = [sys.executable, "-m", ticket.module, *ticket.arguments]
-    if slot.nodes * slot.ranks > 1:
-        command = [sys.executable, "-m", "espnet_speechgpt.cluster.node", str(ticket.path)]
+    command = [sys.executable, "-m", "espnet_speechgpt.cluster.node", str(ticket.path)]
     if slot.nodes > 1:
         from torch.distributed import TCPStore
 
         # The nodes meet here and share out the ranks, so no list of hosts is ever parsed.
         store = TCPStore(socket.gethostname(), 0, is_master=True, wait_for_workers=False)
         command.append(f"{store.host}:{store.port}")
-    environment = os.environ | {STOP_FILE: str(ticket.stop_file)}
+    environment = dict(os.environ)
     if allocation.job_id() and (slot.is_queue or slot.nodes > 1):
         # Even on one node: Slurm warns only a job's steps that it will be pre-empted.
         size = [f"--nodes={slot.nodes}", f"--ntasks={slot.nodes}", "--ntasks-per-node=1"]
@@ -58,13 +56,7 @@ def _ranks(ticket: Ticket) -> Iterator[subprocess.Popen[bytes]]:
         command = ["mpirun", "-np", str(slot.nodes), *command]
     else:
         environment |= as_parent()
-    yield subprocess.Popen(command, env=environment, preexec_fn=_ignore_warnings)
-
-
-def _ignore_warnings() -> None:
-    """The queue's warnings are for a trainer's loop, and would kill any process before it."""
-    for number in (signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, signal.SIG_IGN)
+    yield subprocess.Popen(command, env=environment)
 
 
 def supervise(ticket: Ticket) -> int | str:

@@ -57,7 +57,9 @@ class UnitLM(AbsLM):
         else:
             if base_bits:
                 options["quantization_config"] = quantization(base_bits, options["dtype"])
-            self.llm = load_pretrained(AutoModelForCausalLM, backbone, device_map=device, **options)
+            if base_bits or device != "cpu":  # each weight goes straight there
+                options["device_map"] = device
+            self.llm = load_pretrained(AutoModelForCausalLM, backbone, **options)
             keep_trainable(self.llm)
         if lora is not None:
             settings = adapters.LoraSettings.parse(lora, "lm_conf.lora")

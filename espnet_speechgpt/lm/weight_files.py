@@ -58,7 +58,7 @@ class WeightFiles:
 
 def write_weights(folder: Path, weights: Iterable[tuple[str, torch.Tensor]], total: int) -> None:
     """Write about `total` bytes of weights as transformers does."""
-    groups = []
+    groups: list[list[str]] = []
     for group in in_groups(weights, file_bytes(total)):
         try:
             save_file(group, folder / f"part-{len(groups)}", {"format": "pt"})
@@ -69,7 +69,7 @@ def write_weights(folder: Path, weights: Iterable[tuple[str, torch.Tensor]], tot
     if len(groups) == 1:
         (folder / "part-0").rename(folder / SINGLE)
         return
-    files = {}
+    files: dict[str, str] = {}
     for number, names in enumerate(groups):
         file = f"model-{number + 1:05}-of-{len(groups):05}.safetensors"
         (folder / f"part-{number}").rename(folder / file)

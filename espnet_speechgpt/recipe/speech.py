@@ -35,7 +35,7 @@ def prepare_data(plan: Plan) -> None:
     home = datadir.parent if os.access(datadir.parent, os.W_OK) else options.expdir
     tell = partial(log.info, "waiting for another run to prepare %s (%s)", options.datadir)
     with lock_or_wait(home / f".{datadir.name}.lock", tell) as lock:
-        command = ["bash", script, options.datadir, *shlex.split(options.local_data_opts)]
+        command = ["bash", str(script), str(options.datadir), *shlex.split(options.local_data_opts)]
         # The script holds the lock too, in case it outlives this run.
         if subprocess.call(command, pass_fds=[lock.fileno()]):
             raise ValueError(f"{script} failed")

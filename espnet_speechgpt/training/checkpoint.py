@@ -55,7 +55,8 @@ class Checkpoints:
         return {f"model.{name}": value.detach() for name, value in weights.items()}
 
     def save(self, step: int) -> None:
-        tensors, numbers = self.weights(), {}
+        tensors = self.weights()
+        numbers: dict[str, Any] = {}  # some optimisers count in plain integers
         for optimizer, trained in zip(self._optimizers, self._trained, strict=True):
             for name, parameter in trained.items():
                 for kind, value in optimizer.state.get(parameter, {}).items():

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from contextlib import ExitStack
 
 from espnet2.iterators.abs_iter_factory import AbsIterFactory
@@ -34,6 +35,7 @@ class Loop:
         self._train, self._valid, self._options, self._ranks = train, valid, options, ranks
         self._board: SummaryWriter | None = None
         self._resumed = self._saved = self._updated = checkpoints.load_latest()  # steps
+        self._saved_at = time.monotonic()
 
     def run(self) -> None:
         options, done = self._options, self._resumed
@@ -72,7 +74,8 @@ class Loop:
                 found = self._stepper.evaluate(step, self._valid.build_iter(step))
                 log.info("%svalidation at step %d  %s", PROGRESS, step, found)
                 self._record("valid", found.values(), step)
-            if last or step % options.checkpoint_interval == 0:
+            overdue = time.monotonic() - self._saved_at > 60 * options.checkpoint_minutes
+            if self._ranks.any(overdue) or last or step % options.checkpoint_interval == 0:
                 self._save(step)
 
     def _save(self, step: int) -> None:
@@ -85,7 +88,7 @@ class Loop:
             if self._ranks.any(not (finite and all(map(math.isfinite, losses)))):
                 raise self._diverged(step)
         self._checkpoints.save(step)
-        self._saved = step
+        self._saved, self._saved_at = step, time.monotonic()
 
     def _stop(self, step: int, request: StopRequest) -> None:
         if step > self._saved:

@@ -11,7 +11,8 @@ from espnet_speechgpt.settings import Precision, Settings
 DEFAULT_STEPS = 1000
 # These can change between two runs of one training without changing its weights.
 HARMLESS = {"log_interval", "log_level", "use_tensorboard"}
-HARMLESS |= {"checkpoint_interval", "valid_interval", "max_valid_size", "keep_checkpoints"}
+HARMLESS |= {"valid_interval", "max_valid_size"}
+HARMLESS |= {"checkpoint_interval", "checkpoint_minutes", "keep_checkpoints"}
 # These only make it fit the machine, so a training that ran out of memory goes on with others.
 FITTING = {"micro_batch_size", "gradient_checkpointing", "parallelism"}
 
@@ -41,6 +42,7 @@ class StepOptions(Settings):
     valid_interval: PositiveInt = Field(500, description="steps between validations")
     max_valid_size: PositiveInt = Field(512, description="rows or clips that a validation reads")
     checkpoint_interval: PositiveInt = Field(500, description="steps between checkpoints")
+    checkpoint_minutes: PositiveFloat = Field(60, description="and the most time between them")
     keep_checkpoints: PositiveInt = Field(1, description="how many of the latest are kept")
 
     def micro_batch_size_on(self, ranks: int) -> int:
