@@ -21,7 +21,7 @@ def complain(error: Exception) -> None:
     cause = str(error)
     if isinstance(error, OSError) and error.filename:
         cause = f"{error.filename}: {error.strerror}"
-    print("error:", *cause.split(), file=sys.stderr)
+    sys.stderr.write(f"error: {' '.join(cause.split())}\n")  # at once, as ranks share a log
 
 
 @contextmanager
