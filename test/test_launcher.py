@@ -18,7 +18,8 @@ from espnet_speechgpt.cluster.allocation import parse_duration
 from espnet_speechgpt.cluster.contract import Request, ranges
 from espnet_speechgpt.cluster.queue_config import queue_command
 from espnet_speechgpt.cluster.shards import read_shards
-from espnet_speechgpt.cluster.ticket import LOCAL
+from espnet_speechgpt.cluster.supervisor import supervise
+from espnet_speechgpt.cluster.ticket import LOCAL, Slot, Ticket
 
 # As Kaldi's launchers do: one range, words joined unquoted, a bare environment, and jobs that
 # outlive the launcher.
@@ -168,6 +169,14 @@ def test_ctrl_c_ends_the_jobs(stage):
     os.killpg(run.pid, signal.SIGINT)
     assert run.wait() == 130
     until(lambda: not alive(stage.folder, 1) and not alive(stage.folder, 2), 20)
+
+
+def test_a_step_that_never_fits_the_time_limit_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(toy_stage.HERE))
+    monkeypatch.setattr("espnet_speechgpt.cluster.allocation.seconds_left", lambda: 0.1)
+    (tmp_path / "slow").touch()
+    ticket = Ticket.issue(tmp_path, "toy_job", [str(tmp_path)], 0, Slot(ranks=1))
+    assert "no step fits the job's time limit" in supervise(ticket)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

@@ -18,6 +18,7 @@ from toy_job import events
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.cluster.shards import read_shards
+from espnet_speechgpt.cluster.ticket import LOCAL
 from espnet_speechgpt.evaluation.settings import Counts
 from espnet_speechgpt.settings import write_yaml
 
@@ -110,9 +111,18 @@ def test_a_preempted_training_saves_and_goes_on(slurm, stage, folder, partition)
 
 def test_a_training_saves_near_the_time_limit_and_goes_on(slurm, stage, folder):
     errors = finish(stage(0, "--time", "1"))  # one minute, the least that Slurm gives
-    assert "requeueing the job, as the time limit is near" in errors
+    assert "time limit is near\n  requeueing the job\n" in errors
     assert events(folder) == ["training", "saved", "finished"]
     assert "Restarts=1" in slurm("scontrol", "show", "job")
+
+
+def test_a_job_that_the_user_submitted_saves_but_is_not_started_again(slurm, folder):
+    script = shlex.join(["env", f"PYTHONPATH={toy_stage.HERE}", *toy_stage.command(LOCAL, folder)])
+    slurm("sbatch", "--output=/dev/null", "--wrap", script)
+    until(lambda: events(folder))
+    next(folder.glob("jobs/*.json")).with_suffix(".stop").touch()  # as the time limit would
+    until(lambda: states(slurm) == ["FAILED"], 30)
+    assert events(folder) == ["training", "saved"]
 
 
 def test_a_training_that_its_user_cancels_saves_and_stays_cancelled(slurm, stage, folder):

@@ -42,12 +42,6 @@ def is_running() -> bool:
     return _ask("%T") == "RUNNING"
 
 
-def requeue(ours: bool) -> bool:
-    """A job of `ours` may be requeued even where that isn't the site's default."""
-    job = job_id()
-    assert job
-    if "SLURM_ARRAY_JOB_ID" in os.environ:
-        job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
-    if ours:
-        _call("scontrol", "update", f"JobId={job}", "Requeue=1")
-    return _call("scontrol", "requeue", job) is not None
+def requeue() -> bool:
+    _call("scontrol", "update", f"JobId={job_id()}", "Requeue=1")  # not every site's default
+    return _call("scontrol", "requeue", str(job_id())) is not None

@@ -64,17 +64,17 @@ def submit(
 
 
 def _command(ticket: Ticket, indices: list[int], log_pattern: str) -> list[str]:
-    slot, command = (
-        ticket.slot,
-        [*shlex.split(ticket.slot.launcher), "--gpu", str(ticket.slot.gpus)],
-    )
-    if slot.nodes > 1 and slot.is_queue:
-        command += ["--num-nodes", str(slot.nodes)]
-    if not re.search("--num[-_]threads", slot.launcher):
-        if slot.is_queue and slot.ranks > 1:
+    slot = ticket.slot
+    command = [*shlex.split(slot.launcher), "--gpu", str(slot.gpus)]
+    given = {word.replace("_", "-").partition("=")[0] for word in command}
+    if slot.is_queue:
+        if slot.nodes > 1:
+            command += ["--num-nodes", str(slot.nodes)]
+        if slot.ranks > 1 and "--num-threads" not in given:
             command += ["--num-threads", str(slot.ranks)]
-        elif not slot.is_queue and ticket.jobs:  # so that a shard rounds the same when redone alone
-            command += ["--num-threads", str(thread_share(ticket.jobs))]
+    elif ticket.jobs and not given & {"--num-threads", "--max-jobs-run"}:
+        # So that a shard rounds the same when it is redone alone.
+        command += ["--num-threads", str(thread_share(ticket.jobs))]
     ours = slot.uses(*_OURS)
     if ticket.jobs:  # Kaldi's take one range, in which the jobs of finished shards end at once
         command.append(f"{JOB}={ranges(indices, ':') if ours else f'{indices[0]}:{indices[-1]}'}")

@@ -75,13 +75,19 @@ def supervise(ticket: Ticket) -> int | str:
             return ranks.returncode if ranks.returncode >= 0 else 128 - ranks.returncode
         if late and receipt(stop_file).read_text() == "0":
             return "error: no step fits the job's time limit: raise it"
-        wanted = signal.SIGINT not in heard and not ticket.withdrawn()
-        if wanted and allocation.is_running():
-            why = "the time limit is near" if late else "the queue asked it to stop"
-            print(f"{PROGRESS}requeueing the job, as {why}", flush=True)
+        if late:
+            print(f"{PROGRESS}the job's time limit is near", flush=True)
+        # A job that the user submitted is not ours to start again: its script may do anything.
+        ours = ticket.slot.is_queue and signal.SIGINT not in heard and not ticket.withdrawn()
+        if ours and allocation.is_running():
+            print(f"{PROGRESS}requeueing the job", flush=True)
             heard.clear()
-            if allocation.requeue(ours=ticket.slot.is_queue):
-                # Ending before Slurm ends us would tell a launcher that the job failed.
-                for _ in range(600):
-                    time.sleep(0 if heard else 0.1)
+            if allocation.requeue():
+                _wait_for(heard)  # ending before Slurm ends us would tell a launcher that we failed
     return 1
+
+
+def _wait_for(signals: set[int], seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not signals and time.monotonic() < deadline:
+        time.sleep(0.1)

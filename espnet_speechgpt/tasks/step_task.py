@@ -79,9 +79,7 @@ class StepTask(AbsTask):
         with (
             joined(args.ngpu) as ranks,
             lock_or_refuse(folder, "training") if ranks.is_first else nullcontext(),
-            advising(
-                cls.memory_remedies(args, ranks) or ["use a larger device or a smaller model"]
-            ),
+            advising(cls.memory_remedies(args, ranks)),
         ):
             level = args.log_level if ranks.is_first else logging.ERROR
             for name in (None, "espnet_speechgpt"):
@@ -120,9 +118,8 @@ class StepTask(AbsTask):
         sizes = options.batch_size, ranks.size, passes, micro
         log.info("%sbatch of %d: %d rank(s) x %d pass(es) x %d", PROGRESS, *sizes)
         if not args.dry_run:
-            train, valid = (
-                cls.build_iter_factory(args, ranks, mode) for mode in ("train", "valid")
-            )
+            train = cls.build_iter_factory(args, ranks, "train")
+            valid = cls.build_iter_factory(args, ranks, "valid")
             cls.trainer.run(model, optimizers, train, valid, options, ranks)
 
     @classmethod

@@ -25,4 +25,5 @@ def advising(remedies: list[str]) -> Iterator[None]:
         own = isinstance(error, (MemoryError, torch.OutOfMemoryError))
         if not own and not any(word in str(error) for word in words):
             raise
-        raise ValueError(f"out of memory: {'; or '.join(remedies)}") from error
+        advice = "; or ".join(remedies) or "use a larger device or a smaller model"
+        raise ValueError(f"out of memory: {advice}") from error
