@@ -123,10 +123,12 @@ def test_a_bad_batch_is_skipped_but_several_in_a_row_stop_the_training(lm, poiso
     assert all(weight.isfinite().all() for weight in lm("once").values())
     assert "step 4 is skipped" in caplog.text
     poison.update(range(3, 10))
-    with pytest.raises(ValueError, match="not finite at step 7"):
-        lm("always")
+    for _ in range(2):
+        with pytest.raises(ValueError, match="not finite at step 7"):
+            lm("always")
+        assert lm.saved("always") == [2]
     poison.clear()
-    assert all(weight.isfinite().all() for weight in lm("always").values())
+    assert same(lm("always"), lm("unbroken"))
 
 
 @pytest.mark.parametrize("ruined", ["weights", "loss"])

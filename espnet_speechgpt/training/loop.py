@@ -53,11 +53,10 @@ class Loop:
         options = self._options
         progress, means = Progress("step", options.max_steps, self._resumed), Means()
         for step in range(self._resumed + 1, options.max_steps + 1):
-            outcome = self._stepper.train(
-                step, list(self._train.build_iter(step)), means, stop.made
-            )
+            parts = list(self._train.build_iter(step))
+            outcome = self._stepper.train(step, parts, means, stop.made)
             if outcome is Outcome.STOPPED:
-                self._stop(step - 1, stop)
+                self._stop(self._updated, stop)
             if outcome is Outcome.UPDATED:
                 self._updated = step
             elif step - self._updated >= min(MAX_SKIPPED, step):
@@ -75,7 +74,9 @@ class Loop:
                 log.info("%svalidation at step %d  %s", PROGRESS, step, found)
                 self._record("valid", found.values(), step)
             overdue = time.monotonic() - self._saved_at > 60 * options.checkpoint_minutes
-            if self._ranks.any(overdue) or last or step % options.checkpoint_interval == 0:
+            due = self._ranks.any(overdue) or step % options.checkpoint_interval == 0
+            # Not after a skipped step, or reruns would creep through a training that has diverged.
+            if last or (due and outcome is Outcome.UPDATED):
                 self._save(step)
 
     def _save(self, step: int) -> None:
