@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 
 import corpora
@@ -12,14 +13,22 @@ from conftest import TEXT2UNIT, VOCODER
 from dummies import ROOT, save_encoder, save_llm
 
 from espnet_speechgpt import SpeechGPT
+from espnet_speechgpt.bin import stage
 from espnet_speechgpt.evaluation.settings import Counts
 from espnet_speechgpt.lm.store import TokenStore
 from espnet_speechgpt.settings import read_yaml, write_yaml
 
+RESULTS = shutil.ignore_patterns("data", "dump*", "exp*")
+
 
 @pytest.fixture
-def speechinstruct(tmp_path):
-    """Run the recipe with its own configs, but for the sizes."""
+def speechinstruct(tmp_path, in_process, monkeypatch, caplog):
+    """Run the recipe with its own configs, but for the sizes. run.sh only gives the options."""
+    recipe = shutil.copytree(
+        ROOT / "egs2/speechinstruct/speechgpt1", tmp_path / "recipe", ignore=RESULTS
+    )
+    (recipe / "speechgpt.sh").write_text('#!/bin/bash\nprintf "%s\\0" "$@"\n')
+    monkeypatch.chdir(recipe)
 
     def run(environment, *options):
         write_yaml(tmp_path / "vocoder.yaml", VOCODER)
@@ -27,25 +36,25 @@ def speechinstruct(tmp_path):
         counts = dict.fromkeys(Counts.model_fields, 0) | {"transcribe": 2}  # Whisper isn't needed
         write_yaml(tmp_path / "evaluation.yaml", {"counts": counts})
         encoder = shlex.quote(str(save_encoder(tmp_path / "encoder", stable=True)))
-        command = [ROOT / "egs2/speechinstruct/speechgpt1/run.sh", *options, "--nj", "1"]
+        command = [recipe / "run.sh", *options, "--nj", "1"]
         command += [f"--{name}dir={tmp_path / name}" for name in ("data", "dump", "exp")]
         command += [f"--{name}_config={tmp_path / name}.yaml" for name in ("vocoder", "evaluation")]
         command += ["--units_args", f"--encoder {encoder} --layer 1 --num_units 10"]
         command += ["--tokens_args", f"--backbone {shlex.quote(str(save_llm(tmp_path / 'llm')))}"]
         command += ["--inference_args", "--sampling max_text_tokens=4"]
-        for stage in ("lm1", "lm2", "lm3"):
-            command += [f"--{stage}_args", "--max_steps 2 --batch_size 2 --max_valid_size 2"]
-        done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        for name in ("lm1", "lm2", "lm3"):
+            command += [f"--{name}_args", "--max_steps 2 --batch_size 2 --max_valid_size 2"]
+        for name, value in environment.items():
+            monkeypatch.setenv(name, str(value))
+        stage.main(subprocess.check_output(command, text=True).split("\0")[:-1])
         (scores,) = json.loads((tmp_path / "exp/results.json").read_text())["sets"].values()
         assert scores["transcribe"]["utterances"] > 0
         stores = sorted(tmp_path.glob("dump/tokens/*-train-*"))
-        return done.stderr, [sorted(TokenStore(store).tokens) for store in stores]
+        return caplog.text, [sorted(TokenStore(store).tokens) for store in stores]
 
     return run
 
 
-@pytest.mark.long
 def test_speechinstruct_from_audio_with_the_papers_settings(tmp_path, speechinstruct):
     layouts = {
         "LIBRILIGHT": corpora.libri_light,
@@ -65,7 +74,6 @@ def test_speechinstruct_from_audio_with_the_papers_settings(tmp_path, speechinst
     assert SpeechGPT(tmp_path / "exp/model").chat("red").audio.size
 
 
-@pytest.mark.long
 def test_speechinstruct_from_the_released_files_with_their_settings(tmp_path, speechinstruct):
     files = corpora.speechinstruct(tmp_path / "it's [all], here")
     np.save(files / "km.npy", np.random.default_rng(0).normal(size=(10, 32)))

@@ -98,7 +98,7 @@ def test_audio_that_moved_retrains_nothing_but_other_audio_does(recipe, copy, re
     assert retrained() == {"codebook", "vocoder", *LM}
 
 
-def test_a_changed_setting_loses_no_model(copy):
+def test_a_changed_setting_loses_no_model(copy, in_process):
     before, first = weights(copy), (copy.exp / "model").resolve()
     copy.run("--lm3_args", "--max_steps 1", "--stop_stage", "12")
     assert (copy.exp / "model").resolve() != first
@@ -117,7 +117,7 @@ def test_text_data_is_mixed_into_stage_2(copy):
     assert sorted("Because." in text and "Sure?" in text for text in made) == [False, True]
 
 
-def test_unreadable_test_audio_counts_as_deletions(copy):
+def test_unreadable_test_audio_counts_as_deletions(copy, in_process):
     table = copy.data / "test/wav.scp"
     table.write_text(table.read_text().replace("/15.wav", "/gone.wav"))
     copy.run()

@@ -7,6 +7,7 @@ import sys
 from espnet_speechgpt.bin.errors import user_facing
 from espnet_speechgpt.bin.stage import parse_options
 from espnet_speechgpt.recipe.locks import lock_run
+from espnet_speechgpt.recipe.stages import STAGES, is_selected
 
 
 def main(script: str, *words: str) -> None:
@@ -17,7 +18,10 @@ def main(script: str, *words: str) -> None:
             os.set_inheritable(lock.fileno(), True)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them
             signal.signal(number, signal.SIG_DFL)
-        os.execvpe("bash", ["bash", script, *words], os.environ | {"SPEECHGPT_LOCKED": "true"})
+        stages = " ".join(str(number) for number in STAGES if is_selected(number, options))
+        os.execvpe(
+            "bash", ["bash", script, *words], os.environ | {"SPEECHGPT_STAGES": f" {stages} "}
+        )
 
 
 if __name__ == "__main__":

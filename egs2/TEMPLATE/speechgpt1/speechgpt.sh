@@ -2,7 +2,7 @@
 # The stages of every recipe, in order. `run.sh --help` lists the options.
 #
 # Each stage is a process of its own, so that it gives its memory back. It reads the same options,
-# passes if they leave it out, and makes only what hasn't been made from the same inputs.
+# and makes only what hasn't been made from the same inputs.
 set -eo pipefail
 
 . ./path.sh
@@ -12,12 +12,14 @@ case " $* " in
     *" --help "* | *" -h "*) exec python3 -m espnet_speechgpt.bin.stage --help ;;
 esac
 
-# Start again, holding the locks that keep a second run out of the same folders.
-[ -n "${SPEECHGPT_LOCKED:-}" ] || exec python3 -m espnet_speechgpt.bin.lock_run "$0" "$@"
-unset SPEECHGPT_LOCKED
+# Start again with the stages to run, and with the locks that keep a second run out of the folders.
+[ -n "${SPEECHGPT_STAGES:-}" ] || exec python3 -m espnet_speechgpt.bin.lock_run "$0" "$@"
+selected=$SPEECHGPT_STAGES
+unset SPEECHGPT_STAGES
 
 options=("$@")
 stage() {
+    [[ $selected == *" $1 "* ]] || return 0
     SPEECHGPT_PARENT=$$ python3 -m espnet_speechgpt.bin.stage --only "$1" "${options[@]}"
 }
 
