@@ -4,13 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from espnet_speechgpt.inference.reply import Reply
+    from espnet_speechgpt.inference.conversation import Conversation
+    from espnet_speechgpt.inference.reply import Event, Reply
     from espnet_speechgpt.inference.speechgpt import SpeechGPT
     from espnet_speechgpt.tasks.registry import register
 
-__all__ = ["Reply", "SpeechGPT", "register"]
+__all__ = ["Conversation", "Event", "Reply", "SpeechGPT", "register"]
 
 _HOMES = {
+    "Conversation": "inference.conversation",
+    "Event": "inference.reply",
     "Reply": "inference.reply",
     "SpeechGPT": "inference.speechgpt",
     "register": "tasks.registry",

@@ -16,6 +16,9 @@ from espnet_speechgpt.settings import write_yaml
 
 PHRASES = [*WORDS, *(f"{a} {b}" for a, b in itertools.permutations(WORDS, 2))]
 ANSWERS = dict(zip(WORDS, ["green blue", "black red", "red green", "blue black"], strict=True))
+CLAUSES = ["green blue,", "black red,", "red green"]
+OPENINGS = {"red": " ".join(CLAUSES), "green": "black red", "blue": "red green"}
+FOLLOW_UPS = {"red": "blue green", "green": "blue black", "blue": "green red"}  # to "black"
 VOCODER = {
     "tts_conf": {
         "generator_conf": {"unit_width": 8, "voice_width": 4, "head_conf": {"channels": 32}},
@@ -153,6 +156,29 @@ def in_process(monkeypatch):
 @pytest.fixture(scope="session")
 def model(recipe):
     return SpeechGPT.from_pretrained(recipe.exp / "model", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def talker(recipe, tmp_path_factory):
+    """A recipe with interleaved replies, whose answer to "black" depends on the turn before."""
+    made = recipe.copy(tmp_path_factory.mktemp("talker") / "recipe")
+    dialogues = [(q, OPENINGS[q], "black", FOLLOW_UPS[q]) for q in OPENINGS]
+    dialogues += [
+        (*one[:length], *other) for one in dialogues for other in dialogues for length in (2, 4)
+    ]
+    write_dialogues(made.data / "dialogues/train.jsonl", dialogues)
+    passes = "{speech_to_speech: 3, speech_to_text: 2, text_to_speech: 2, text_to_text: 2}"
+    made.run_here(
+        *("--instruct_args", f"--reply_format interleaved --lm2.dialogue_passes '{passes}'"),
+        *("--tokens_args", "--lm2 length=96", "--lm2_args", "--max_steps 600", "--lm3_config", ""),
+        *("--inference_args", "--examples '[green, <b>*red*</b>]' --sampling temperature=0.5"),
+    )
+    return made
+
+
+@pytest.fixture(scope="session")
+def talking(talker):
+    return SpeechGPT.from_pretrained(talker.exp / "model", device="cpu")
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, 
 from espnet_speechgpt.lm.backbone import expand_backbone
 from espnet_speechgpt.lm.store import write_store
 from espnet_speechgpt.lm.tokenize import RowBuilder, RowSettings
-from espnet_speechgpt.prompt.conversation import SPANS, SPEECH, Span, Turn
+from espnet_speechgpt.prompt.conversation import ANSWERS_IN_SPEECH, SPANS, SPEECH, Span, Turn
 from espnet_speechgpt.prompt.template import TemplateText
 from espnet_speechgpt.units.codebook import Codebook
 
@@ -138,13 +138,15 @@ def random_text(rng, most=6):
     return " ".join(rng.choices(pieces, k=rng.randint(1, most)))
 
 
-def random_turn(rng, task, most=20):
+def random_turn(rng, task, most=20, clauses=1):
     def span(name):
         if name == SPEECH:
             return Span(name, rng.choices(range(NUM_UNITS), k=rng.randint(1, most)))
         return Span(name, random_text(rng, max(1, most // 6)))
 
-    return Turn(task, *([span(name) for name in names] for names in SPANS[task]))
+    prompt, reply = SPANS[task]
+    reply = reply + ["answer", SPEECH] * (clauses - 1) * (task in ANSWERS_IN_SPEECH)
+    return Turn(task, list(map(span, prompt)), list(map(span, reply)))
 
 
 def save_store(folder, template, conversations=None, **settings):

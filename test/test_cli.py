@@ -9,6 +9,7 @@ import soundfile
 from conftest import ANSWERS
 from dummies import say
 
+from espnet_speechgpt.bin.interactive import as_path
 from espnet_speechgpt.bin.speechgpt import main
 
 
@@ -51,6 +52,20 @@ def test_interactive_chat_survives_a_mistyped_path(speechgpt, monkeypatch):
         (ANSWERS[w], None) for w in ("red", "blue")
     ]
     assert "error: rde.wav: No such file" in err
+
+
+@pytest.mark.parametrize(
+    "line, path",
+    [
+        *((name, name) for name in ("q.wv", "a/q", "./q", "/tmp/my q", "my q.wva", "notes.txt")),
+        ("C:\\q\\it's.WAV", "C:\\q\\it's.WAV"),
+        *((line, "/a b.wav") for line in ("'/a b.wav'", "/a\\ b.wav", "file:///a%20b.wav")),
+        *((line, None) for line in ("Hello.", "3.14", "1/2", "and/or?", "Is it a .wav", "'tis so")),
+        *((line, None) for line in ("What is node.js", "Add 1/2 and 1/4.", "U.S.", "", "hello")),
+    ],
+)
+def test_a_line_is_a_path_or_a_question(line, path):
+    assert as_path(line) == (path and Path(path))
 
 
 def test_a_bad_file_fails_the_command_but_not_the_other_files(speechgpt):

@@ -4,6 +4,8 @@ import json
 import os
 import runpy
 import subprocess
+from collections import defaultdict
+from itertools import pairwise
 
 import pytest
 import soundfile
@@ -14,8 +16,28 @@ from espnet_speechgpt.corpus.normalizer import Normalizer
 DEMO = ROOT / "egs2/demo/speechgpt1"
 
 
-def test_the_test_sets_are_new_to_training():
-    demo = runpy.run_path(str(DEMO / "local/make_data.py"))
+@pytest.fixture
+def demo(monkeypatch):
+    monkeypatch.syspath_prepend(DEMO / "local")
+    return runpy.run_path(str(DEMO / "local/make_data.py"))
+
+
+def test_follow_ups_have_one_right_answer_and_some_need_their_history(demo):
+    questions = demo["read_questions"](None)
+    answers, after = defaultdict(set), defaultdict(set)
+    for dialogue in demo["dialogues"](questions, "train"):
+        for earlier, (question, answer) in pairwise([("", ""), *dialogue]):
+            answers[question].add(answer)
+            after[earlier[1], question].add(answer)
+    assert all(len(found) == 1 for found in after.values())
+    assert after["The capital of France is Paris.", "And Spain?"] == {
+        "The capital of Spain is Madrid."
+    }
+    assert len(answers["And after that?"]) > 20
+    assert not {e.question for d in demo["dialogues"](questions, "test") for e in d} & set(answers)
+
+
+def test_the_test_sets_are_new_to_training(demo):
     questions = demo["read_questions"](None)
     lines = {name: demo["script"](name, questions) for name in demo["SEEDS"]}
     texts = {name: {Normalizer()(line.text) for line in said} for name, said in lines.items()}
@@ -39,5 +61,5 @@ def test_smoke(tmp_path):
         assert expected in run.stdout
     assert soundfile.info(tmp_path / "exp/answer.wav").frames > 0
     measures = json.loads((tmp_path / "exp/results.json").read_text())["sets"]["test"]
-    assert len(measures) == 7
+    assert len(measures) == 8
     assert measures["recordings"]["wer"] < 50  # the judge works, whatever the model says

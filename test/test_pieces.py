@@ -5,7 +5,12 @@ import pytest
 from dummies import noise
 
 from espnet_speechgpt.corpus.pauses import long_pieces, split_audio
-from espnet_speechgpt.inference.pieces import split_text
+from espnet_speechgpt.prompt.pieces import (
+    MAX_CLAUSE_CHARACTERS,
+    join_clauses,
+    split_clauses,
+    split_text,
+)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -53,3 +58,26 @@ def test_text_pieces_fit_and_lose_nothing(seed):
 )
 def test_text_is_cut_where_a_reader_pauses(text, pieces):
     assert split_text(text, 15) == pieces
+
+
+@pytest.mark.parametrize(
+    "clauses",
+    [
+        ["Hello, ask me a question."],
+        ["It is red,", "green, and blue.", 'He said "so it is."', "Is it?"],
+        ["I met Dr. Lee in the U.S. Army at 3:30.", "It cost 1,000.50 dollars."],
+        ["今天天气很好，", "我们去公园。"],
+        ["यह घर है।", "वह पेड़ है।"],
+    ],
+)
+def test_clauses(clauses):
+    assert split_clauses(join_clauses(clauses)) == clauses
+    assert ("， " not in join_clauses(clauses)) and (",g" not in join_clauses(clauses))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_clauses_are_short_and_lose_nothing(seed):
+    words = random.Random(seed).choices(["word"] * 30 + ["so,", "end.", "Mr.", "3.5", "-"], k=99)
+    clauses = split_clauses(" ".join(words))
+    assert join_clauses(clauses) == " ".join(words)
+    assert max(map(len, clauses)) <= MAX_CLAUSE_CHARACTERS

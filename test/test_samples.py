@@ -10,15 +10,17 @@ from dummies import random_turn
 from espnet_speechgpt.bin import show_sample
 from espnet_speechgpt.corpus.normalizer import Normalizer
 from espnet_speechgpt.instruct.builder import Builder
-from espnet_speechgpt.instruct.dialogues import Exchange, read_dialogues
+from espnet_speechgpt.instruct.dialogues import read_dialogues
 from espnet_speechgpt.instruct.pairs import Pair
 from espnet_speechgpt.instruct.settings import SampleSettings, SpeakingSettings
-from espnet_speechgpt.instruct.spoken import MAX_TAKES, from_recordings, short_enough
+from espnet_speechgpt.instruct.spoken import MAX_TAKES, by_speaking, from_recordings, short_enough
 from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.lm.store import PADDING, write_store
 from espnet_speechgpt.lm.tokenize import RowBuilder, RowSettings
 from espnet_speechgpt.prompt.conversation import (
     CHAIN_TASKS,
+    Exchange,
+    Request,
     Task,
     Turn,
     read_conversations,
@@ -73,6 +75,60 @@ def test_the_four_chain_formats(tmp_path):
     assert list(read_conversations(tmp_path / "c.jsonl")) == made
 
 
+def test_stage_7_speaks_each_clause_on_its_own():
+    def speak(texts, are_answers):
+        return ["empty" if "bad" in text else [len(text)] for text in texts]
+
+    dialogues = [
+        [Exchange("Why so, then?", "It is, and it was.")],
+        [Exchange("A", "So so, so bad")],
+    ]
+    counts = Counter()
+    spoken = list(by_speaking(dialogues, speak, counts, interleaved=True))
+    builder = Builder(SampleSettings(), Wordings.load(), Normalizer())
+    ((turn,),) = builder.chains(lambda: spoken, Task.SPEECH_TO_SPEECH, 1)
+    assert turn.prompt == spans(speech=[13])
+    assert turn.reply[1:] == [
+        *spans(answer="It is,", speech=[6]),
+        *spans(answer="and it was.", speech=[11]),
+    ]
+    assert counts == {"spoken": 3, "empty": 1}
+
+
+def test_a_recording_stays_one_span():
+    said = ["a b, c d", "a b", "e f", "g h"]
+    pairs = [Pair(str(number), text, "ann") for number, text in enumerate(said)]
+    dialogue = [Exchange("a b, c d", "A b, c d."), Exchange("a b", "E f, g h.")]
+    ((whole, in_clauses),) = from_recordings([dialogue], pairs, [], Normalizer(), Counter(), True)
+    assert (whole.question_takes, whole.clauses) == ([[0]], [("A b, c d.", [[0]])])
+    assert in_clauses.clauses == [("E f,", [[2]]), ("g h.", [[3]])]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_turn_is_trained_once_after_the_history_that_inference_gives_it(template, seed):
+    rng = random.Random(seed)
+    length = rng.choice([90, 150, 2000])
+    turns = [random_turn(rng, rng.choice(CHAIN_TASKS), 12, rng.randint(1, 2)) for _ in range(12)]
+    builder = RowBuilder(template, RowSettings(length=length))
+    (rows,) = builder.blocks([turns])
+    used = rows[rows["task"] != PADDING]
+    found = []
+    for sample in np.split(used, np.flatnonzero(used["role"] & Role.START)[1:]):
+        scored = np.diff((sample["role"] & Role.SCORED) > 0, prepend=False, append=False)
+        found += [sample["id"][:end].tolist() for end in np.flatnonzero(scored)[1::2]]
+
+    expected = []
+    for number, turn in enumerate(turns):
+        runs = template.turn(turn)
+        reply = [id for run in runs if run.role & Role.SCORED for id in run.ids]
+        if (room := length - sum(len(run.ids) for run in runs)) >= 0:
+            history = template.recalled([earlier.written() for earlier in turns[:number]], room)
+            expected.append(template.prompt(Request(*turn[:2], history=history)) + reply)
+    assert sorted(found) == sorted(expected)
+    assert len(found) + builder.dropped.total() == len(turns)
+    assert (builder.shortened == 0) == (length == 2000)
+
+
 def test_a_much_recorded_message_keeps_a_few_takes_from_all_over():
     pairs = (Pair(str(n), "Yes", "ann") for n in range(5000))
     ((exchange,),) = from_recordings([[Exchange("yes", "no")]], pairs, [], Normalizer(), Counter())
@@ -105,7 +161,6 @@ def test_every_turn_is_stored_whole_or_counted_as_dropped(template, tmp_path, se
     rng = random.Random(seed)
     settings = RowSettings(length=rng.randint(50, 150), max_turns=rng.choice([None, 1, 3]))
     conversations = [[random_turn(rng, rng.choice(list(Task)), 60)] for _ in range(100)]
-    conversations += [[random_turn(rng, Task.TEXT_TO_TEXT) for _ in range(30)]]
     builder = RowBuilder(template, settings, seed)
     store = write_store(tmp_path, builder.blocks(conversations), settings.length, template)
     assert isinstance(store.rows, np.memmap)
@@ -120,7 +175,6 @@ def test_every_turn_is_stored_whole_or_counted_as_dropped(template, tmp_path, se
             assert len(parts) <= settings.max_turns
     assert found == fitting
     assert builder.dropped.total() == len(turns) - fitting.total()
-    assert builder.split == 1
     assert (store.rows["task"] == PADDING).mean() < 0.2
 
 

@@ -23,7 +23,7 @@ from trainings import Training, read_all, same, stopping
 from espnet_speechgpt.lm.espnet_model import SpeechGPTModel
 from espnet_speechgpt.lm.store import TokenStore
 from espnet_speechgpt.lm.unit_lm import UnitLM
-from espnet_speechgpt.prompt.conversation import Task, Turn, spans
+from espnet_speechgpt.prompt.conversation import Request, Task, Turn, spans
 from espnet_speechgpt.prompt.template import Template
 from espnet_speechgpt.tasks.lm import UnitLMTask
 from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
@@ -250,7 +250,7 @@ def test_the_ctc_loss_equals_torchs_over_the_whole_vocabulary(backbone, tmp_path
     )
     expected = 0
     for turn in filter(lambda turn: turn.task != Task.TTS, turns):
-        logits = lm(torch.tensor([lm.template.prompt(turn.task, turn.prompt)]))[0][0]
+        logits = lm(torch.tensor([lm.template.prompt(Request(turn.task, turn.prompt))]))[0][0]
         heard = logits[-2 - len(turn.prompt[-1].content) : -2].log_softmax(-1)
         target = torch.tensor(lm.template.encode(turn.reply[0]))
         lengths, blank = ([len(heard)], [len(target)]), heard.shape[1] - 1

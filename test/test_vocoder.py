@@ -4,6 +4,7 @@ from conftest import VOCODER
 from dummies import tone
 
 from espnet_speechgpt.vocoder.generator import UnitGenerator
+from espnet_speechgpt.vocoder.streaming import VocoderStream
 from espnet_speechgpt.vocoder.unit_hifigan import UnitHiFiGAN
 
 
@@ -35,6 +36,37 @@ def test_any_number_of_units(vocoder, count):
     assert len(spoken["wav"]) == 320 * spoken["duration"].sum()
     assert len(spoken["duration"]) == count
     assert (spoken["duration"] >= 1).all()
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("count, chunk", [(0, 1), (1, 1), (60, 1), (60, 7), (120, 50)])
+def test_streamed_audio_equals_offline(vocoder, count, chunk):
+    generator = vocoder.eval().generator
+    generator.duration_predictor.proj.bias += 1  # durations of several frames, and varied
+    units = torch.randint(5, [count])
+    stream, ends = VocoderStream(generator, 1), range(chunk, count + 1, chunk)
+    parts = [stream.advance(units[:end].tolist(), last=False) for end in ends]
+    parts.append(stream.advance(units.tolist(), last=True))
+    offline = vocoder.inference(units, torch.tensor(1))["wav"]
+    torch.testing.assert_close(torch.cat(parts), offline, atol=1e-5, rtol=0)
+    assert count < 60 or len(parts[-1]) < len(offline) / 2
+
+
+@pytest.mark.parametrize(
+    "head, conf",
+    [
+        ("hifigan", {"channels": 32}),
+        ("hifigan", {"channels": 8, "rates": [2, 8, 20], "kernels": [8, 8, 40], "dilations": [2]}),
+        ("istft", {"channels": 8}),
+        ("istft", {"channels": 8, "layers": 1, "n_fft": 1500}),
+    ],
+)
+def test_no_frame_past_a_heads_reach_has_any_say(head, conf):
+    head = UnitGenerator(5, 1, 4, 4, head, conf).head
+    frames = torch.randn(1, 8, 101, requires_grad=True)
+    head(frames).view(101, 320)[50].square().sum().backward()
+    furthest = (frames.grad[0].abs().sum(0).nonzero() - 50).abs().max()
+    assert head.reach - 2 <= furthest <= head.reach
 
 
 def test_the_voice_changes_the_audio(vocoder):

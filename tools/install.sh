@@ -74,6 +74,6 @@ fi
 # Where Python may not write bytecode, every stage would otherwise compile torch again.
 options=(--quiet --compile-bytecode --python tools/venv/bin/python --constraint tools/constraints.txt)
 [ "$torch" = cpu ] && options+=(--torch-backend cpu --reinstall-package torch)
-(cd "$tools/.." && "$uv" pip install "${options[@]}" --editable ".[bitsandbytes,piper,dev]")
+(cd "$tools/.." && "$uv" pip install "${options[@]}" --editable ".[bitsandbytes,piper,serve,dev]")
 echo "$torch" >"$venv/torch-build"
 echo "$wanted" >"$venv/built-from"

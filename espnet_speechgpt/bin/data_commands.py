@@ -21,7 +21,7 @@ from espnet_speechgpt.instruct.dialogue_sets import write_dialogue_sets
 def add_commands(commands: Any) -> None:
     def command(name: str, run: Callable, meaning: str) -> argparse.ArgumentParser:
         parser = commands.add_parser(name, help=meaning, description=meaning)
-        parser.set_defaults(run_on_data=run)
+        parser.set_defaults(run_alone=run)
         return parser
 
     parser = command("check", check, "report a corpus's hours, speakers and unusable utterances")

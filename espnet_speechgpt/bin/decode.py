@@ -25,8 +25,7 @@ def decode_shard(args: argparse.Namespace) -> None:
         SpeechGPT(orders.model, device=device).engine,
         FormattedSet(orders.audio),
         read_table(orders.text),
-        # A later turn's answer depends on the earlier ones, which a lone recording lacks.
-        (dialogue[0] for path in orders.dialogues for dialogue in read_dialogues(path, skip_bad)),
+        (dialogue for path in orders.dialogues for dialogue in read_dialogues(path, skip_bad)),
         orders.wordings,
         Generator(orders.text2unit, device, orders.beam) if orders.text2unit else None,
     )

@@ -40,7 +40,8 @@ def speak_shard(args: argparse.Namespace) -> None:
     counts: Counter[str] = Counter()
     progress = Progress(f"job {args.job} of {args.jobs}: dialogue", stop - start)
     with writing_shard(args.output, args.job, args.jobs) as file:
-        for done, dialogue in enumerate(by_speaking(dialogues, load_speaker(args), counts), 1):
+        spoken = by_speaking(dialogues, load_speaker(args), counts, args.interleaved)
+        for done, dialogue in enumerate(spoken, 1):
             print(json.dumps(dialogue), file=file)
             if done % BLOCK == 0:
                 progress.now_and_then(done)
@@ -53,6 +54,7 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="holds dialogues.jsonl and speaking.yaml")
     add_job_options(parser)
     parser.add_argument("--precision", default="float32", help="the encoder's")
+    parser.add_argument("--interleaved", action="store_true", help="speak each clause on its own")
     args = parser.parse_args()
     with user_facing():
         speak_shard(args)

@@ -8,12 +8,11 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from espnet_speechgpt.bin import data_commands
+from espnet_speechgpt.bin import data_commands, interactive, serve_command
 from espnet_speechgpt.bin.errors import OneLineParser, complain, user_facing
-from espnet_speechgpt.corpus.audio import AUDIO_SUFFIXES
+from espnet_speechgpt.inference.reply import Reply, final_reply
 
 if TYPE_CHECKING:
-    from espnet_speechgpt.inference.reply import Reply
     from espnet_speechgpt.inference.speechgpt import SpeechGPT
 
 SAMPLING = {
@@ -23,17 +22,20 @@ SAMPLING = {
     "top_p": (float, "sample within this share of the probability"),
     "max_length": (int, "tokens of the prompt and the reply together"),
     "max_text_tokens": (int, "tokens in one transcript or answer"),
+    "max_answer_tokens": (int, "tokens in the answer alone"),
+    "max_history": (int, "tokens of earlier turns that the model is shown"),
     "ctc_weight": (float, "0 to 1: the CTC side loss's say in a transcript"),
 }
 
 
 def build_parser() -> argparse.ArgumentParser:
-    common = OneLineParser(add_help=False)
-    common.add_argument("--model", required=True, help="a model folder or zip")
+    loading = OneLineParser(add_help=False)
+    loading.add_argument("--model", required=True, help="a model folder or zip")
+    loading.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    loading.add_argument("--precision", choices=("auto", "float32", "bfloat16"))
+    common = OneLineParser(add_help=False, parents=[loading])
     common.add_argument("--json", action="store_true", help="print one JSON object per input")
     common.add_argument("--voice", help="one of the model's voices")
-    common.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    common.add_argument("--precision", choices=("auto", "float32", "bfloat16"))
     for name, (kind, meaning) in SAMPLING.items():
         spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
         common.add_argument(*spellings, type=kind, help=meaning, metavar="N")
@@ -46,11 +48,12 @@ def build_parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=run, output=None, audio=None)
         return subparser
 
-    sub = command("chat", chat, "answer a question; with neither --text nor --audio, keep asking")
+    sub = command("chat", chat, "answer a question; with neither --text nor --audio, converse")
     sub.add_argument("--text", help="a typed question; with --audio, an instruction about it")
     sub.add_argument("--audio", type=Path, help="a spoken question")
     sub.add_argument("--reply", choices=("speech", "text"), default="speech")
     sub.add_argument("-o", "--output", type=Path, help="default: reply.wav, or the next free name")
+    sub.add_argument("--player", help="a command that plays a WAV stream, such as 'aplay -q'")
     command("transcribe", transcribe, "write speech down").add_argument("files", nargs="+")
     command("units", units, "print units and their durations").add_argument("files", nargs="+")
     for name, run, source, meaning in (
@@ -61,35 +64,30 @@ def build_parser() -> argparse.ArgumentParser:
         sub = command(name, run, meaning)
         sub.add_argument(source)
         sub.add_argument("-o", "--output", type=Path, required=True, help="a .wav or .flac file")
+    serve_command.add_command(commands, loading)
     data_commands.add_commands(commands)
     return parser
 
 
 def chat(model: "SpeechGPT", args: argparse.Namespace) -> None:
-    def ask(text: str | None, audio: str | Path | None, output: Path | None) -> None:
-        reply = model.chat(text, audio, args.reply, args.voice, **_sampling(args))
+    conversation = model.conversation(args.voice, **_sampling(args))
+
+    def ask(text: str | None, audio: Path | None, output: Path | None = None) -> None:
+        events = conversation.stream(text, audio, args.reply)
+        if args.player and args.reply == "speech":
+            events = interactive.playing(events, args.player)
+        reply = final_reply(events if args.json else interactive.printing(events))
         path = None
         if reply.audio is not None:
             path = output or _free_name(args.output or Path("reply.wav"))
             reply.save(path)
         fields = {"transcript": reply.transcript, "text": reply.text, "audio": path and str(path)}
-        lines = [f"{name}: {value}" for name, value in fields.items() if value is not None]
-        _show(args, fields, "\n".join(lines), reply)
+        _show(args, fields, path and f"audio: {path}", reply)
 
-    if args.text is not None or args.audio is not None:
+    if args.text is None and args.audio is None:
+        interactive.converse(ask, conversation.clear)
+    else:
         ask(args.text, args.audio, args.output)
-        return
-    print("Type a question, or the path of a recording. Ctrl-D ends.", file=sys.stderr)
-    while print("> ", end="", file=sys.stderr, flush=True) or (line := sys.stdin.readline()):
-        path = line.strip().strip("'\"")  # terminals quote a file that is dragged in
-        try:
-            if path.lower().endswith(AUDIO_SUFFIXES):
-                ask(None, Path(path).expanduser(), None)
-            elif line.strip():
-                ask(line, None, None)
-        except ValueError as error:
-            complain(error)
-    print(file=sys.stderr)
 
 
 def transcribe(model: "SpeechGPT", args: argparse.Namespace) -> None:
@@ -143,19 +141,20 @@ def _labelled(args: argparse.Namespace, path: str, result: object) -> str:
     return f"{path}\t{result}" if len(args.files) > 1 else str(result)
 
 
-def _save(args: argparse.Namespace, fields: dict[str, Any], reply: "Reply") -> None:
+def _save(args: argparse.Namespace, fields: dict[str, Any], reply: Reply) -> None:
     reply.save(args.output)
     _show(args, fields | {"audio": str(args.output)}, str(args.output), reply)
 
 
 def _show(
-    args: argparse.Namespace, fields: dict[str, Any], plain: str, reply: "Reply | None" = None
+    args: argparse.Namespace, fields: dict[str, Any], plain: object, reply: Reply | None = None
 ) -> None:
     if reply:
         fields = fields | {"finish_reason": reply.finish_reason}
         if reply.finish_reason == "length":
             print("warning: a length limit ended this reply, not the model", file=sys.stderr)
-    print(json.dumps(fields) if args.json else plain, flush=True)
+    if args.json or plain is not None:
+        print(json.dumps(fields) if args.json else plain, flush=True)
 
 
 def _free_name(path: Path) -> Path:
@@ -177,8 +176,8 @@ def _check_output(args: argparse.Namespace) -> None:
 def main(argv: list[str] | None = None) -> None:
     args = build_parser().parse_args(argv)
     with user_facing():
-        if "run_on_data" in args:
-            args.run_on_data(args)
+        if "run_alone" in args:
+            args.run_alone(args)
             return
         _check_output(args)
         from espnet_speechgpt.inference.speechgpt import SpeechGPT

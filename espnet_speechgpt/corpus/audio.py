@@ -1,6 +1,7 @@
 """Any audio in, mono float samples at the model's rate out."""
 
 import io
+import math
 import os
 import subprocess
 from collections.abc import Iterator
@@ -32,6 +33,10 @@ class NoSpeech(ValueError):
     """The audio is empty, or too short to hold a frame."""
 
 
+class TooLong(ValueError):
+    """The audio lasts longer than the caller takes."""
+
+
 def load_audio(audio: Audio) -> np.ndarray:
     """Read a path, or convert `(samples, rate)`."""
     if isinstance(audio, tuple):
@@ -45,12 +50,13 @@ def load_audio(audio: Audio) -> np.ndarray:
         raise ValueError(f"{audio}: {error.strerror}") from None
 
 
-def decode_audio(file: BinaryIO, name: str) -> np.ndarray:
+def decode_audio(file: BinaryIO, name: str, max_seconds: float = math.inf) -> np.ndarray:
+    """Decoding stops at `max_seconds`, as a small file can hold hours."""
     if not file.read(1):
         raise NoSpeech(f"{name}: the file is empty")
     file.seek(0)
     try:
-        blocks = list(_decoded_blocks(file, name))
+        blocks = list(_decoded_blocks(file, name, max_seconds))
     except av.FFmpegError as error:
         raise ValueError(f"{name}: not readable as audio ({error.strerror})") from None
     return checked(np.concatenate([np.zeros(0, np.float32), *blocks]), name)
@@ -66,15 +72,17 @@ def run_for_audio(command: str, text: str = "") -> np.ndarray:
     return decode_audio(io.BytesIO(result.stdout), f"`{command}`")
 
 
-def _decoded_blocks(file: BinaryIO, name: str) -> Iterator[np.ndarray]:
+def _decoded_blocks(file: BinaryIO, name: str, max_seconds: float) -> Iterator[np.ndarray]:
     # With no protocol allowed, a playlist can't make FFmpeg open other files or hosts.
     with av.open(file, "r", container_options={"protocol_whitelist": "none"}) as container:
         if not container.streams.audio:
             raise ValueError(f"{name}: the file has no audio track")
         to_float = av.AudioResampler(format="flt")
-        resampler = None
+        resampler, samples = None, 0
         for packed in container.decode(audio=0):
             for frame in to_float.resample(packed):
+                if (samples := samples + frame.samples) > max_seconds * frame.sample_rate:
+                    raise TooLong(f"{name}: longer than {max_seconds:g} seconds")
                 resampler = resampler or soxr.ResampleStream(frame.sample_rate, SAMPLE_RATE, 1)
                 mono = frame.to_ndarray().reshape(frame.samples, -1).mean(axis=1)
                 yield resampler.resample_chunk(mono)
@@ -108,6 +116,10 @@ def checked(samples: np.ndarray, name: str) -> np.ndarray:
             f"{name}: too short ({len(samples)} samples at 16 kHz; {FRAME_LENGTH} are needed)"
         )
     return samples
+
+
+def as_pcm16(samples: np.ndarray) -> bytes:
+    return (samples.clip(-1, 1) * 32767).round().astype("<i2").tobytes()
 
 
 def write_audio(path: Path, samples: np.ndarray) -> None:

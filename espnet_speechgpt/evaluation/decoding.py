@@ -11,14 +11,23 @@ import numpy as np
 from espnet_speechgpt.cluster.progress import PROGRESS
 from espnet_speechgpt.corpus.formatted import FormattedSet, Utterance
 from espnet_speechgpt.corpus.mixing import spread
+from espnet_speechgpt.evaluation.answer_key import AnswerKey
 from espnet_speechgpt.evaluation.settings import Counts
+from espnet_speechgpt.inference.answering import Question, answer_all
 from espnet_speechgpt.inference.engine import BATCH_SIZE, Engine
 from espnet_speechgpt.inference.reply import Reply
-from espnet_speechgpt.instruct.dialogues import Exchange
+from espnet_speechgpt.instruct.dialogues import Dialogue
 from espnet_speechgpt.instruct.wordings import Wordings
-from espnet_speechgpt.prompt.conversation import Task
+from espnet_speechgpt.prompt.conversation import CHAIN_TASKS, Task
 from espnet_speechgpt.text2unit.generator import Generator
 
+_NEEDS = {
+    "transcribe": Task.ASR,
+    "synthesize": Task.TTS,
+    "chat": Task.SPEECH_TO_SPEECH,
+    "chat_in_text": Task.SPEECH_TO_TEXT,
+    "follow_up": Task.SPEECH_TO_TEXT,
+}
 log = logging.getLogger(__name__)
 
 
@@ -38,7 +47,7 @@ class SetDecoder:
         engine: Engine,
         corpus: FormattedSet,
         transcripts: dict[str, str],
-        exchanges: Iterable[Exchange],
+        dialogues: Iterable[Dialogue],
         wordings: Wordings,
         generator: Generator | None = None,
     ) -> None:
@@ -47,9 +56,7 @@ class SetDecoder:
         self._voice = engine.folder.voice_index(None)
         utterances = {utterance.id: utterance for utterance in corpus}
         self._items = [_Item(id, text, utterances.get(id)) for id, text in transcripts.items()]
-        self._answers: dict[str, list[str]] = {}
-        for question, answer in exchanges:
-            self._answers.setdefault(self._normalize(question), []).append(answer)
+        self._key = AnswerKey(dialogues, transcripts.values(), self._normalize)
         self._instructions = {
             "transcribe": [self._manifest.instructions[Task.ASR]],
             "transcribe_new_instructions": wordings.asr_held_out,
@@ -78,16 +85,16 @@ class SetDecoder:
             first += len(batches) if len(batches) < jobs else 0
 
     def _eligible(self, measure: str) -> list[_Item]:
-        needs = {"transcribe": Task.ASR, "synthesize": Task.TTS, "chat": Task.SPEECH_TO_SPEECH}
-        task = needs.get(measure.partition("_")[0])
+        task = _NEEDS.get(measure.removesuffix("_new_instructions"))
         if (task and task not in self._manifest.tasks) or self._instructions.get(measure) == []:
             return []
         if measure == "text2unit" and not self._generator:
             return []
         if task == Task.ASR:
             return self._items
-        if measure == "chat":
-            return [item for item in self._items if self._normalize(item.text) in self._answers]
+        if task in CHAIN_TASKS:
+            is_asked = self._key.follows_up if measure == "follow_up" else self._key.opens
+            return [item for item in self._items if is_asked(item.text)]
         return [item for item in self._items if item.utterance and item.text]
 
     def _records(
@@ -96,26 +103,27 @@ class SetDecoder:
         pool = self._instructions.get(measure, [""])
         heard = {number: item for number, item in items.items() if item.utterance}
         instructions = [pool[number % len(pool)] for number in heard]
-        replies = iter(self._replies(measure, tuple(heard.values()), instructions))
+        replies = iter(self._replies(measure, heard, instructions))
         for number, item in items.items():
             # An utterance without audio stays in, and counts against the model.
             reply = next(replies) if item.utterance else Reply("")
             record: dict = {"id": item.id, "reference": item.text, "text": reply.text}
-            if measure == "chat":
+            if _NEEDS.get(measure) in CHAIN_TASKS:
+                history, answers = self._key.case(item.text, number)
                 record |= {"question": item.text, "transcript": reply.transcript}
-                record |= {
-                    "reference": reply.text,
-                    "answers": self._answers[self._normalize(item.text)],
-                }
+                record |= {"history": history, "answers": answers}
+                # Speech is scored against its own text; without any, the transcript is scored.
+                written = {"hypothesis": reply.transcript}
+                record |= {"reference": reply.text} if measure == "chat" else written
             if reply.audio is not None:
                 record["audio"] = f"{measure}/{number}.wav"
                 reply.save(folder / record["audio"])
             yield number, record | {"finish_reason": reply.finish_reason}
 
     def _replies(
-        self, measure: str, batch: tuple[_Item, ...], instructions: list[str]
+        self, measure: str, items: dict[int, _Item], instructions: list[str]
     ) -> list[Reply]:
-        engine, sampling = self._engine, self._manifest.sampling
+        engine, sampling, batch = self._engine, self._manifest.sampling, items.values()
         if measure.startswith("synthesize"):
             return engine.synthesize([i.text for i in batch], instructions, self._voice, sampling)
         if self._generator and measure == "text2unit":
@@ -128,8 +136,13 @@ class SetDecoder:
         clips = [item.samples() for item in batch]
         if measure.startswith("transcribe"):
             return engine.transcribe(clips, instructions, sampling)
-        if measure == "chat":
-            return engine.chat(clips, self._voice, sampling)
+        if _NEEDS.get(measure) in CHAIN_TASKS:
+            questions = [
+                Question(None, clip, self._key.case(item.text, number).history)
+                for clip, (number, item) in zip(clips, items.items(), strict=True)
+            ]
+            voice = self._voice if measure == "chat" else None
+            return answer_all(engine, questions, voice, sampling)
         if measure == "resynthesize":
             return list(map(engine.resynthesize, clips, map(self._own_voice, batch)))
         return [Reply(audio=clip) for clip in clips]

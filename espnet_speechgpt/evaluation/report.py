@@ -13,6 +13,8 @@ _TITLES = {
     "transcribe": "transcription",
     "transcribe_new_instructions": "transcription, instructions kept out of training",
     "chat": "spoken questions; errors are the spoken answer's, against its own text",
+    "chat_in_text": "spoken questions, answered in text; errors are the transcript's",
+    "follow_up": "spoken follow-ups, answered in text; errors are the transcript's",
     "synthesize": "synthesis",
     "synthesize_new_instructions": "synthesis, instructions kept out of training",
     "text2unit": "text-to-unit, vocoded",

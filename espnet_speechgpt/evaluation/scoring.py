@@ -34,7 +34,7 @@ def score_set(
     for path in sorted(decoded.glob("*.jsonl")):
         records = list(map(json.loads, path.read_bytes().splitlines()))
         for record in records:
-            record["hypothesis"] = record["text"]
+            record.setdefault("hypothesis", record["text"])
         if spoken := [record for record in records if "audio" in record]:
             log.info("%s%s: judging %d clips", PROGRESS, path.stem, len(spoken))
             spell_numbers = not any(c.isdigit() for r in records for c in r["reference"])

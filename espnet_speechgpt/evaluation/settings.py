@@ -17,6 +17,8 @@ class Counts(Settings):
     transcribe: Count = None
     transcribe_new_instructions: Count = 200
     chat: Count = None  # of the utterances that ask a question of the dialogue set
+    chat_in_text: Count = 0  # the same, which spares the judge
+    follow_up: Count = None  # of those that ask one of its later questions
     synthesize: Count = 200
     synthesize_new_instructions: Count = 200
     text2unit: Count = 200  # stage 6's units, through the vocoder

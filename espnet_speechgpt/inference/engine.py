@@ -1,8 +1,7 @@
-"""Every task, on batches of decoded input. `SpeechGPT` and the evaluation both run on this."""
+"""A model's parts, and the tasks that they do in batches. Answering is in `answering.py`."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import batched, islice
 from typing import TYPE_CHECKING
@@ -13,22 +12,25 @@ import torch
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.pauses import is_silent, split_audio
 from espnet_speechgpt.devices import autocast
-from espnet_speechgpt.inference.pieces import split_text
 from espnet_speechgpt.inference.reply import Reply
-from espnet_speechgpt.prompt.conversation import CHAIN_TASK_FOR, SPANS, SPEECH, Request, Task, spans
+from espnet_speechgpt.prompt.conversation import Request, Task, spans
 from espnet_speechgpt.prompt.grammar import FinishReason, ReplyGrammar
+from espnet_speechgpt.prompt.pieces import join_clauses, split_text
 from espnet_speechgpt.zoo.folder import ModelFolder
 from espnet_speechgpt.zoo.manifest import Sampling
 
 if TYPE_CHECKING:
     from espnet_speechgpt.inference.decoder import Decoder
     from espnet_speechgpt.units.extractor import UnitExtractor
+    from espnet_speechgpt.vocoder.streaming import VocoderStream
     from espnet_speechgpt.vocoder.unit_hifigan import UnitHiFiGAN
 
 BATCH_SIZE = 16
 REMEMBERED_CLIPS = 4096
 PIECE_SLACK = 1.1  # input this much longer than the longest in training still goes whole
 RESYNTHESIS_SECONDS = 30
+# Having nothing to say, as about a silent recording, still gives a file that plays.
+NOTHING_SECONDS = 0.1
 MIN_CONTINUATION = 25  # units; a finished sentence would otherwise be continued by nothing
 
 
@@ -52,7 +54,8 @@ class Engine:
 
         lm = self.folder.load_lm(str(self._dtype).removeprefix("torch.")).to(self._device)
         # Speech twice as long as any in training has run away.
-        return Decoder(lm, max(2 * self.manifest.piece_units, MIN_CONTINUATION))
+        longest = max(self.manifest.piece_units, self.manifest.answer_units)
+        return Decoder(lm, max(2 * longest, MIN_CONTINUATION))
 
     @cached_property
     def vocoder(self) -> "UnitHiFiGAN":
@@ -62,91 +65,46 @@ class Engine:
         self, clips: Sequence[np.ndarray], instructions: Sequence[str], sampling: Sampling
     ) -> list[Reply]:
         groups = [
-            [
-                Request(Task.ASR, spans(instruction=instruction, speech=self._units(piece)))
-                for piece in self._pieces(clip)
-                if not is_silent(piece)
-            ]
+            [self.to_transcribe(p, instruction) for p in self.pieces(clip) if not is_silent(p)]
             for clip, instruction in zip(clips, instructions, strict=True)
         ]
         return [
-            Reply(
-                " ".join(filter(None, (g.text("transcript") for g in group))),
-                finish_reason=_ending(group),
-            )
-            for group in self._decode(groups, sampling)
+            Reply(join_clauses(g.text("transcript") for g in group), finish_reason=_ending(group))
+            for group in self.decode(groups, sampling)
         ]
 
     def synthesize(
         self, texts: Sequence[str], instructions: Sequence[str], voice: int, sampling: Sampling
     ) -> list[Reply]:
-        groups = []
-        for text, instruction in zip(texts, instructions, strict=True):
-            pieces = split_text(text, self.manifest.piece_characters)
-            if self.manifest.normalize_text:
-                pieces = list(filter(None, map(self.manifest.normalizer, pieces)))
-            groups.append(
-                [Request(Task.TTS, spans(instruction=instruction, text=p)) for p in pieces]
-            )
+        groups = [self.to_speak(*pair) for pair in zip(texts, instructions, strict=True)]
         return [
             Reply(
-                text, self.vocode([g.units() for g in group], voice), finish_reason=_ending(group)
+                text,
+                self.vocode((units for g in group for units in g.speeches()), voice),
+                finish_reason=_ending(group),
             )
-            for text, group in zip(texts, self._decode(groups, sampling), strict=True)
+            for text, group in zip(texts, self.decode(groups, sampling), strict=True)
         ]
 
-    def speak(self, reply: Reply, voice: int, sampling: Sampling) -> Reply:
-        """Add the audio to a written reply."""
-        instruction = self.manifest.instructions[Task.TTS]
-        (spoken,) = self.synthesize([reply.text or ""], [instruction], voice, sampling)
-        ending = reply.finish_reason if spoken.finish_reason == "stop" else "length"
-        return replace(reply, audio=spoken.audio, finish_reason=ending)
+    def to_transcribe(self, piece: np.ndarray, instruction: str) -> Request:
+        return Request(Task.ASR, spans(instruction=instruction, speech=self.units(piece)))
 
-    def chat(
-        self, questions: Sequence[str | np.ndarray], voice: int | None, sampling: Sampling
-    ) -> list[Reply]:
-        """Answer typed or spoken questions, in speech if there is a `voice`."""
-        requests, transcripts = [], {}
-        for number, question in enumerate(questions):
-            self._require(CHAIN_TASK_FOR[not isinstance(question, str), voice is not None])
-            if isinstance(question, str):
-                prompt = spans(text=question)
-            elif len(self._pieces(question)) == 1:
-                prompt = spans(speech=self._units(question))
-            else:  # too long to hear at once, so it is asked as its transcript
-                instruction = self.manifest.instructions[Task.ASR]
-                (transcripts[number],) = self.transcribe([question], [instruction], sampling)
-                prompt = spans(text=str(transcripts[number]))
-            requests.append(
-                Request(CHAIN_TASK_FOR[prompt[0].name == SPEECH, voice is not None], prompt)
-            )
-
-        replies = []
-        for number, grammar in enumerate(self._decode([requests], sampling)[0]):
-            heard = transcripts.get(number, Reply())
-            answer, transcript = grammar.text("answer"), heard.text
-            if "transcript" in SPANS[requests[number].task][1]:
-                transcript = grammar.text("transcript")
-            cut = set(grammar.cut) - {SPEECH} or heard.finish_reason == "length"
-            reply = Reply(answer, None, transcript, "length" if cut else "stop")
-            if voice is not None:
-                if SPEECH in grammar.cut or len(answer) > self.manifest.piece_characters:
-                    reply = self.speak(reply, voice, sampling)
-                else:
-                    reply = replace(reply, audio=self.vocode([grammar.units()], voice))
-            replies.append(reply)
-        return replies
+    def to_speak(self, text: str, instruction: str) -> list[Request]:
+        pieces = split_text(text, self.manifest.piece_characters)
+        if self.manifest.normalize_text:
+            pieces = list(filter(None, map(self.manifest.normalizer, pieces)))
+        return [Request(Task.TTS, spans(instruction=instruction, text=piece)) for piece in pieces]
 
     def resynthesize(self, clip: np.ndarray, voice: int) -> Reply:
         pieces = split_audio(clip, RESYNTHESIS_SECONDS)
-        return Reply(audio=self.vocode([self._units(piece) for piece in pieces], voice))
+        return Reply(audio=self.vocode([self.units(piece) for piece in pieces], voice))
 
     def continue_speech(self, clip: np.ndarray, voice: int, sampling: Sampling) -> Reply:
-        self._require(Task.CONTINUATION)
-        *earlier, last = (self._units(piece) for piece in self._pieces(clip))
+        self.require(Task.CONTINUATION)
+        *earlier, last = (self.units(piece) for piece in self.pieces(clip))
         request = Request(Task.CONTINUATION, [], tuple(last))
         (grammar,) = self.decoder([request], sampling, MIN_CONTINUATION)
-        audio = self.vocode([*earlier, last + grammar.units()], voice)
+        audio = self.vocode([*earlier, last + grammar.speeches()[0]], voice)
         return Reply(audio=audio, finish_reason=grammar.finish_reason)
 
     @torch.inference_mode()
@@ -157,10 +115,14 @@ class Engine:
             with autocast(self._device, self._dtype):
                 spoken = self.vocoder.inference(ids, sids=ids.new_tensor([voice]))
             audio.append(spoken["wav"].cpu().numpy())
-        # Having nothing to say, as about a silent recording, still gives a file that plays.
-        return np.concatenate(audio or [np.zeros(SAMPLE_RATE // 10, np.float32)])
+        return np.concatenate(audio or [np.zeros(int(NOTHING_SECONDS * SAMPLE_RATE), np.float32)])
 
-    def _units(self, clip: np.ndarray) -> list[int]:
+    @torch.inference_mode()
+    def vocode_more(self, stream: "VocoderStream", units: list[int], last: bool) -> np.ndarray:
+        with autocast(self._device, self._dtype):
+            return stream.advance(units, last).cpu().numpy()
+
+    def units(self, clip: np.ndarray) -> list[int]:
         """Remembers recent clips: the encoder is the slow part of a second task on the same one."""
         key = hashlib.sha256(clip.tobytes()).digest()
         if key not in self._heard:
@@ -169,18 +131,18 @@ class Engine:
             self._heard[key] = self.extractor(clip).units
         return self._heard[key]
 
-    def _pieces(self, clip: np.ndarray) -> list[np.ndarray]:
+    def pieces(self, clip: np.ndarray) -> list[np.ndarray]:
         return split_audio(clip, PIECE_SLACK * self.manifest.piece_seconds)
 
-    def _decode(self, groups: list[list[Request]], sampling: Sampling) -> list[list[ReplyGrammar]]:
+    def decode(self, groups: list[list[Request]], sampling: Sampling) -> list[list[ReplyGrammar]]:
         requests = [request for group in groups for request in group]
         for request in requests:
-            self._require(request.task)
+            self.require(request.task)
         batches = batched(requests, BATCH_SIZE)
         done = (grammar for batch in batches for grammar in self.decoder(batch, sampling))
         return [list(islice(done, len(group))) for group in groups]
 
-    def _require(self, task: Task) -> None:
+    def require(self, task: Task) -> None:
         if task not in self.manifest.tasks:
             raise ValueError(
                 f"this model was not trained for {task}, only for {', '.join(self.manifest.tasks)}"

@@ -1,13 +1,23 @@
 """What the model gives back."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE, write_audio
 from espnet_speechgpt.prompt.grammar import FinishReason
+
+
+class Usage(NamedTuple):
+    """Tokens, where a unit is one."""
+
+    prompt: int = 0
+    reused: int = 0  # of the prompt's, those that the conversation's cache held
+    reply: int = 0
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,7 @@ class Reply:
     transcript: str | None = None  # of a spoken question
     finish_reason: FinishReason = "stop"  # `length` if a limit, not the model, ended any part
     sample_rate: int = SAMPLE_RATE
+    usage: Usage | None = field(default=None, repr=False)  # of an answer to a question
 
     def __str__(self) -> str:
         return self.text or ""
@@ -26,3 +37,19 @@ class Reply:
         if self.audio is None:
             raise ValueError("this reply has no audio to save")
         write_audio(Path(path), self.audio)
+
+
+@dataclass(frozen=True)
+class Event:
+    """The next piece of a streamed reply. One of the first four fields is set."""
+
+    transcript: str | None = None
+    text: str | None = None
+    audio: np.ndarray | None = field(default=None, repr=False)
+    reply: Reply | None = None  # the last event: all the pieces together
+    sample_rate: int = SAMPLE_RATE
+
+
+def final_reply(events: Iterable[Event]) -> Reply:
+    (reply,) = (event.reply for event in events if event.reply)
+    return reply

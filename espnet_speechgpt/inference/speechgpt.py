@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from espnet_speechgpt.corpus.audio import Audio, load_audio
 from espnet_speechgpt.devices import pick_device, pick_dtype
+from espnet_speechgpt.inference.conversation import Conversation, checked_text
 from espnet_speechgpt.inference.engine import Engine
 from espnet_speechgpt.inference.reply import Reply
 from espnet_speechgpt.prompt.conversation import Task
@@ -14,14 +15,12 @@ from espnet_speechgpt.zoo.folder import ModelFolder
 if TYPE_CHECKING:
     from espnet_speechgpt.units.extractor import Units
 
-MAX_CHARACTERS = 100_000
-
 
 class SpeechGPT:
     """A model that listens and talks.
 
-    Audio is a path or `(samples, rate)`. `**sampling` takes `seed`, `temperature`, `top_k`,
-    `top_p`, `max_length`, `max_text_tokens` and `ctc_weight`; the model holds their defaults.
+    Audio is a path or `(samples, rate)`. `**sampling` takes the fields of `Sampling`, such as
+    `seed` and `temperature`; the model holds their defaults.
     """
 
     def __init__(
@@ -52,16 +51,11 @@ class SpeechGPT:
         **sampling: Any,
     ) -> Reply:
         """Answer a typed or spoken question. Given both, follow the text on the audio."""
-        if reply not in ("speech", "text"):
-            raise ValueError(f"reply must be 'speech' or 'text', not {reply!r}")
-        settings, speaker = self._manifest.sampling_with(sampling), self._folder.voice_index(voice)
-        if text is not None and audio is not None:
-            (written,) = self.engine.transcribe([load_audio(audio)], [_checked(text)], settings)
-            return self.engine.speak(written, speaker, settings) if reply == "speech" else written
-        if text is None and audio is None:
-            raise ValueError("give text, audio or both")
-        question = _checked(text) if audio is None else load_audio(audio)
-        return self.engine.chat([question], speaker if reply == "speech" else None, settings)[0]
+        return self.conversation().chat(text, audio, reply, voice, **sampling)
+
+    def conversation(self, voice: str | None = None, **sampling: Any) -> Conversation:
+        """A conversation that keeps its turns. The arguments are its defaults."""
+        return Conversation(self.engine, voice, **sampling)
 
     def transcribe(self, audio: Audio, **sampling: Any) -> Reply:
         instruction = self._manifest.instructions[Task.ASR]
@@ -72,7 +66,7 @@ class SpeechGPT:
     def synthesize(self, text: str, voice: str | None = None, **sampling: Any) -> Reply:
         instruction = self._manifest.instructions[Task.TTS]
         settings, speaker = self._manifest.sampling_with(sampling), self._folder.voice_index(voice)
-        return self.engine.synthesize([_checked(text)], [instruction], speaker, settings)[0]
+        return self.engine.synthesize([checked_text(text)], [instruction], speaker, settings)[0]
 
     def units(self, audio: Audio) -> "Units":
         samples = load_audio(audio)  # before the encoder loads, so that a bad file fails quickly
@@ -86,15 +80,3 @@ class SpeechGPT:
         """The audio, resynthesised, and how the model thinks that it goes on."""
         settings, speaker = self._manifest.sampling_with(sampling), self._folder.voice_index(voice)
         return self.engine.continue_speech(load_audio(audio), speaker, settings)
-
-
-def _checked(text: object) -> str:
-    if not isinstance(text, str):
-        raise ValueError(f"text must be a string, not {type(text).__name__}")
-    if not text.strip():
-        raise ValueError("the text is empty")
-    if len(text) > MAX_CHARACTERS:
-        raise ValueError(f"the text has {len(text)} characters; the limit is {MAX_CHARACTERS}")
-    if any("\ud800" <= character <= "\udfff" for character in text):
-        raise ValueError("the text is not valid UTF-8")
-    return text.strip()

@@ -57,16 +57,17 @@ class Builder:
 
     def _chain_turn(self, task: Task, exchange: SpokenExchange) -> Turn | None:
         hears, speaks = (SPEECH in names for names in SPANS[task])
-        prompt, reply = spans(text=self._typed(exchange.question)), spans(answer=exchange.answer)
+        if (hears and not exchange.question_takes) or (speaks and not exchange.clauses):
+            return None
+        prompt, reply = spans(text=self._typed(exchange.question)), []
         if hears:
-            if not exchange.question_takes:
-                return None
             prompt = spans(speech=self.rng.choice(exchange.question_takes))
-            reply = spans(transcript=exchange.question) + reply
+            reply = spans(transcript=exchange.question)
         if speaks:
-            if not exchange.answer_takes:
-                return None
-            reply += spans(speech=self.rng.choice(exchange.answer_takes))
+            for clause, takes in exchange.clauses:
+                reply += spans(answer=clause, speech=self.rng.choice(takes))
+        else:
+            reply += spans(answer=exchange.answer)
         return Turn(task, prompt, reply)
 
     def _may_reply(self, pair: Pair) -> bool:

@@ -11,9 +11,10 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from espnet_speechgpt.corpus.records import read_records
+from espnet_speechgpt.prompt.conversation import Exchange
 
 SHOWN_FAULTS = 5
 _ROLES = {
@@ -25,11 +26,6 @@ _MARKED_TURN = re.compile(
     r"\s*\[Human\]:(?>(.*?)<eoh>)[.\s]*\[(?:MOSS|SpeechGPT)\]:(.*?)<eo[as]>[.\s]*", re.DOTALL
 )
 log = logging.getLogger(__name__)
-
-
-class Exchange(NamedTuple):
-    question: str
-    answer: str
 
 
 type Dialogue = list[Exchange]

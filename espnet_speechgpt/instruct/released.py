@@ -11,8 +11,15 @@ from typing import Any
 
 from espnet_speechgpt.corpus.records import read_records
 from espnet_speechgpt.corpus.text import read_lines
-from espnet_speechgpt.instruct.dialogues import Exchange, exchanges, parse_each
-from espnet_speechgpt.prompt.conversation import CHAIN_TASK_FOR, Conversation, Task, Turn, spans
+from espnet_speechgpt.instruct.dialogues import exchanges, parse_each
+from espnet_speechgpt.prompt.conversation import (
+    CHAIN_TASK_FOR,
+    Conversation,
+    Exchange,
+    Task,
+    Turn,
+    spans,
+)
 from espnet_speechgpt.units.codebook import check_units
 
 _SPEECH = re.compile(r"<sosp>((?:\s*<[0-9]{1,9}>)++)\s*<eosp>[.\s]*")

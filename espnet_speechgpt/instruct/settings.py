@@ -58,8 +58,13 @@ class SpeakingSettings(Settings):
 
 
 class InstructSettings(SampleSettings):
+    reply_format: Literal["whole", "interleaved"] = "whole"  # the paper's, or clause by clause
     speaking: SpeakingSettings = SpeakingSettings()
     skip_bad_records: bool = False  # of any dialogue or speech_data file
     lm1: StageMix = StageMix()
     lm2: CrossModalMix = CrossModalMix()
     lm3: ChainMix = ChainMix()
+
+    @property
+    def interleaved(self) -> bool:
+        return self.reply_format == "interleaved"

@@ -6,11 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import batched, takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from espnet_speechgpt.corpus.normalizer import Normalizer, count_words
 from espnet_speechgpt.instruct.dialogues import Dialogue
 from espnet_speechgpt.instruct.pairs import Pair
+from espnet_speechgpt.prompt.pieces import split_clauses
 
 FILE = "spoken.jsonl"
 MAX_TAKES = 16  # recordings kept of one message, so that memory doesn't grow with the corpus
@@ -26,7 +27,7 @@ class SpokenExchange(NamedTuple):
     question: str
     answer: str
     question_takes: Takes
-    answer_takes: Takes
+    clauses: list[tuple[str, Takes]]  # the answer's, or just the whole of it; none if unspoken
 
 
 type SpokenDialogue = list[SpokenExchange]
@@ -58,9 +59,19 @@ def from_recordings(
     reply_speakers: Collection[str],
     normalize: Normalizer,
     counts: Counter[str],
+    interleaved: bool = False,
 ) -> Iterator[SpokenDialogue]:
-    """A message's speech is any recording with the same normalised transcript."""
-    wanted = {(normalize(text), n == 1) for d in dialogues for e in d for n, text in enumerate(e)}
+    """A message's speech is any recording with the same normalised transcript.
+
+    A recording is never cut, so an answer is interleaved only if each clause has one.
+    """
+
+    def ways_to_say(answer: str) -> list[list[str]]:
+        return [split_clauses(answer), [answer]] if interleaved else [[answer]]
+
+    exchanges = {exchange for dialogue in dialogues for exchange in dialogue}
+    wanted = {(normalize(question), False) for question, _ in exchanges}
+    wanted |= {(normalize(c), True) for _, a in exchanges for way in ways_to_say(a) for c in way}
     takes: dict[tuple[str, bool], Takes] = defaultdict(list)
     seen: Counter[tuple[str, bool]] = Counter()
     rng = random.Random(0)
@@ -73,30 +84,42 @@ def from_recordings(
             elif (index := rng.randrange(seen[key])) < MAX_TAKES:
                 takes[key][index] = pair.units
 
-    def takes_of(text: str, is_answer: bool) -> Takes:
-        found = takes.get((normalize(text), is_answer), [])
-        counts[SPOKEN if found else UNRECORDED] += 1
-        return found
+    def spoken(question: str, answer: str) -> SpokenExchange:
+        ways = ([(c, takes[normalize(c), True]) for c in way] for way in ways_to_say(answer))
+        clauses = next((way for way in ways if all(found for _, found in way)), [])
+        return SpokenExchange(question, answer, takes[normalize(question), False], clauses)
 
+    found = {exchange: spoken(*exchange) for exchange in exchanges}
     for dialogue in dialogues:
-        yield [SpokenExchange(q, a, takes_of(q, False), takes_of(a, True)) for q, a in dialogue]
+        made = [found[exchange] for exchange in dialogue]
+        for exchange in made:
+            counts.update(SPOKEN if speech else UNRECORDED for speech in exchange[2:])
+        yield made
 
 
 def by_speaking(
-    dialogues: Iterable[Dialogue], speak: Speak, counts: Counter[str]
+    dialogues: Iterable[Dialogue], speak: Speak, counts: Counter[str], interleaved: bool = False
 ) -> Iterator[SpokenDialogue]:
-    def takes_of(outcome: list[int] | str) -> Takes:
-        counts[outcome if isinstance(outcome, str) else SPOKEN] += 1
-        return [] if isinstance(outcome, str) else [outcome]
+    def clauses_of(answer: str) -> list[str]:
+        return split_clauses(answer) if interleaved else [answer]
 
     def outcomes(texts: Iterable[str], are_answers: bool) -> dict[str, list[int] | str]:
         distinct = list(dict.fromkeys(texts))
         return dict(zip(distinct, speak(distinct, are_answers), strict=True))
 
+    def speech(parts: list[str], made: dict[str, list[int] | str]) -> list[tuple[str, Takes]]:
+        """A message has none unless all its parts do."""
+        fault = next((outcome for part in parts if isinstance(outcome := made[part], str)), None)
+        counts[fault or SPOKEN] += 1
+        return [] if fault else [(part, [cast(list[int], made[part])]) for part in parts]
+
     for block in batched(dialogues, BLOCK):
         asked = outcomes((e.question for dialogue in block for e in dialogue), False)
-        answered = outcomes((e.answer for dialogue in block for e in dialogue), True)
+        answered = outcomes((c for d in block for e in d for c in clauses_of(e.answer)), True)
         for dialogue in block:
             yield [
-                SpokenExchange(q, a, takes_of(asked[q]), takes_of(answered[a])) for q, a in dialogue
+                SpokenExchange(
+                    q, a, dict(speech([q], asked)).get(q, []), speech(clauses_of(a), answered)
+                )
+                for q, a in dialogue
             ]

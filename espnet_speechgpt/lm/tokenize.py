@@ -1,8 +1,9 @@
-"""Conversations into packed rows: chained, split at a turn where too long, never cut."""
+"""Conversations into packed rows: a sample for each turn, after its history, and never cut."""
 
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import batched
 from typing import Literal
 
@@ -10,7 +11,14 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from espnet_speechgpt.lm.store import pack, to_tokens
-from espnet_speechgpt.prompt.conversation import Conversation, Task, Turn
+from espnet_speechgpt.prompt.conversation import (
+    CHAIN_TASKS,
+    SPEECH,
+    Conversation,
+    Exchange,
+    Task,
+    Turn,
+)
 from espnet_speechgpt.prompt.template import Role, Run, Template
 from espnet_speechgpt.settings import Settings
 
@@ -24,31 +32,38 @@ class RowSettings(Settings):
     run_on: bool = False  # rows are blocks of the token stream, and ignore where samples end
 
 
+@dataclass
+class Longest:
+    """What the model will have learned to take in one go."""
+
+    units: int = 0  # of an ASR or TTS task
+    characters: int = 0  # of the same
+    answer_units: int = 0  # in one span of a spoken answer
+    reply: int = 0  # tokens of a reply to a question
+    history: int = 0  # tokens before a question
+
+
 class RowBuilder:
     def __init__(self, template: Template, settings: RowSettings, seed: int = 0) -> None:
         self._template, self._settings = template, settings
         self._rng = random.Random(seed)
         self.kept: Counter[Task] = Counter()  # turns
         self.dropped: Counter[Task] = Counter()  # turns that were too long on their own
-        self.split = 0  # dialogues that became several samples
-        # What the model will have learned to hear or say in one go.
-        self.longest_speech = 0  # units
-        self.longest_text = 0  # characters
+        self.shortened = 0  # turns that lost the oldest of their history
+        self.longest = Longest()
 
     def blocks(self, conversations: Iterable[Conversation]) -> Iterator[np.ndarray]:
         for block in batched(conversations, BLOCK):
             if self._settings.run_on:
                 yield self._run_on([turn for conversation in block for turn in conversation])
                 continue
-            samples, to_chain = [], []
+            samples, to_chain = list[np.ndarray](), list[Turn]()
             for conversation in self._rng.sample(block, len(block)):
                 if all(turn.task in (Task.ASR, Task.TTS) for turn in conversation):
                     to_chain += conversation
                 else:
-                    parts = list(self._samples(conversation, None))
-                    self.split += len(parts) > 1
-                    samples += parts
-            samples += self._samples(to_chain, self._settings.max_turns)
+                    samples += self._with_history(conversation)
+            samples += self._chained(to_chain)
             self._rng.shuffle(samples)
             yield pack(samples, self._settings.length)
 
@@ -64,33 +79,70 @@ class RowBuilder:
         rows = np.split(stream, range(length, len(stream), length))
         return pack([row for row in rows if len(row) > 1], length)
 
-    def _samples(self, turns: list[Turn], max_turns: int | None) -> Iterator[np.ndarray]:
-        """Join consecutive turns for as long as they fit in a row."""
+    def _with_history(self, conversation: Conversation) -> Iterator[np.ndarray]:
+        """Each turn after as many earlier ones as fit, which are in writing, as in inference.
+
+        A text-to-text turn is in that form already, so the next turn goes on in the same sample.
+        """
+        template, earlier = self._template, list[Exchange]()
         runs: list[Run] = []
-        used = count = 0
-        for turn in turns:
-            preamble = self._template.preamble(turn.task)
-            new = self._template.turn(turn, score_prompt=self._settings.loss_on == "turns")
-            size = sum(len(run.ids) for run in new)
-            if runs and (used + size > self._settings.length or count == max_turns):
+        for turn in conversation:
+            preamble, new = template.preamble(turn.task), self._runs(turn)
+            if runs and (runs[-1].task != Task.TEXT_TO_TEXT or not self._fits(runs + new)):
                 yield to_tokens(runs)
                 runs = []
-            if len(preamble.ids) + size > self._settings.length:
-                self.dropped[turn.task] += 1
-                continue
-            if not runs:
-                runs, used, count = [preamble], len(preamble.ids), 0
-            runs += new
-            used, count = used + size, count + 1
-            self._note(turn)
+            if self._keeps(turn, [preamble, *new]):
+                if not runs:
+                    room = self._settings.length - _size([preamble, *new])
+                    recalled = template.recalled(earlier, room)
+                    runs = [preamble, Run(template.history(recalled), Role(0), turn.task)]
+                    whole_history = len(recalled) == len(earlier)
+                self.shortened += not whole_history
+                self.longest.history = max(self.longest.history, _size(runs[1:]))
+                runs += new
+            earlier.append(turn.written())
         if runs:
             yield to_tokens(runs)
 
-    def _note(self, turn: Turn) -> None:
+    def _chained(self, turns: list[Turn]) -> Iterator[np.ndarray]:
+        """Join unrelated ASR and TTS turns, speech and all, for as long as they fit in a row."""
+        runs: list[Run] = []
+        count = 0
+        for turn in turns:
+            preamble, new = self._template.preamble(turn.task), self._runs(turn)
+            if runs and (not self._fits(runs + new) or count == self._settings.max_turns):
+                yield to_tokens(runs)
+                runs, count = [], 0
+            if self._keeps(turn, [preamble, *new]):
+                runs, count = (runs or [preamble]) + new, count + 1
+        if runs:
+            yield to_tokens(runs)
+
+    def _runs(self, turn: Turn) -> list[Run]:
+        return self._template.turn(turn, score_prompt=self._settings.loss_on == "turns")
+
+    def _fits(self, runs: list[Run]) -> bool:
+        return _size(runs) <= self._settings.length
+
+    def _keeps(self, turn: Turn, alone: list[Run]) -> bool:
+        """Count a turn as kept or dropped."""
+        if not self._fits(alone):
+            self.dropped[turn.task] += 1
+            return False
         self.kept[turn.task] += 1
+        longest = self.longest
         if turn.task in (Task.ASR, Task.TTS):
             sizes = {span.name: len(span.content) for span in turn.prompt + turn.reply}
-            self.longest_speech = max(self.longest_speech, sizes["speech"])
-            self.longest_text = max(
-                self.longest_text, sizes.get("text") or sizes.get("transcript", 0)
-            )
+            longest.units = max(longest.units, sizes[SPEECH])
+            text = sizes.get("text") or sizes.get("transcript", 0)
+            longest.characters = max(longest.characters, text)
+        elif turn.task in CHAIN_TASKS:
+            spoken = [len(content) for name, content in turn.reply if name == SPEECH]
+            longest.answer_units = max([longest.answer_units, *spoken])
+            reply = alone[-2 * len(turn.reply) - 1 :]  # its opening, and each span with its end
+            longest.reply = max(longest.reply, _size(reply))
+        return True
+
+
+def _size(runs: list[Run]) -> int:
+    return sum(len(run.ids) for run in runs)

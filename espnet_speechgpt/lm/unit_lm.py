@@ -108,7 +108,7 @@ class UnitLM(AbsLM):
         return self.llm.get_output_embeddings()(hidden_states).float()
 
     def new_cache(self) -> Cache:
-        return DynamicCache(config=self.llm.config)
+        return DynamicCache()  # it keeps what is past a sliding window, so it can be cut back
 
     def forward(self, input: torch.Tensor, hidden: Any = None) -> tuple[torch.Tensor, None]:
         return self.logits(self.hidden_states(input)), None

@@ -6,6 +6,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from espnet_speechgpt.prompt.pieces import join_clauses
+
 
 class Task(StrEnum):
     """Token stores keep a task as its position here: add new ones at the end."""
@@ -27,7 +29,9 @@ CHAIN_TASK_FOR = {  # by (the question is spoken, the answer is spoken)
     (False, False): Task.TEXT_TO_TEXT,
 }
 CHAIN_TASKS = tuple(CHAIN_TASK_FOR.values())
-# The spans of each task's prompt, and those of its reply.
+ANSWERS_IN_SPEECH = (Task.SPEECH_TO_SPEECH, Task.TEXT_TO_SPEECH)
+# The spans of each task's prompt, and those of its reply. An interleaved reply repeats its answer
+# and speech, once for each clause.
 SPANS: dict[Task, tuple[list[str], list[str]]] = {
     Task.CONTINUATION: ([], [SPEECH]),
     Task.ASR: (["instruction", SPEECH], ["transcript"]),
@@ -46,10 +50,24 @@ class Span(NamedTuple):
     content: Content
 
 
+class Exchange(NamedTuple):
+    """A turn in writing, which is how later turns see it."""
+
+    question: str
+    answer: str
+
+
 class Turn(NamedTuple):
     task: Task
     prompt: list[Span]
     reply: list[Span]
+
+    def written(self) -> Exchange:
+        """Speech gives way to its text. That of an ASR or TTS task is also the answer."""
+        texts = [(name, text) for name, text in self.prompt + self.reply if isinstance(text, str)]
+        asked = [text for name, text in texts if name != "answer"]
+        answer = join_clauses(text for name, text in texts if name == "answer")
+        return Exchange(" ".join(asked), answer or "".join(asked[-1:]))
 
 
 class Request(NamedTuple):
@@ -58,6 +76,7 @@ class Request(NamedTuple):
     task: Task
     prompt: list[Span]
     continued: tuple[int, ...] = ()  # units that the reply's speech starts with
+    history: tuple[Exchange, ...] = ()
 
 
 type Conversation = list[Turn]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from espnet_speechgpt.prompt.conversation import SPEECH, Span, Task
+from espnet_speechgpt.prompt.pieces import join_clauses
 from espnet_speechgpt.prompt.template import Slot, Template
 
 type FinishReason = Literal["stop", "length"]
@@ -12,16 +13,24 @@ type FinishReason = Literal["stop", "length"]
 @dataclass(frozen=True)
 class Limits:
     reply: int  # tokens in all
-    text: int  # tokens in one text span
+    transcript: int  # tokens
+    answer: int  # tokens in all its clauses
     speech: int  # units in one speech span
     min_speech: int = 1
 
 
 class Choice(NamedTuple):
-    """The model may pick any unit or any text token, by the slot, and also `closing` if set."""
+    """The model may pick any of `closings`, and any unit or text token that `slot` takes."""
 
-    slot: str
-    closing: int | None
+    slot: str | None  # None after a clause's speech, where it only picks whether to go on
+    closings: list[int]
+
+
+class _Ending(NamedTuple):
+    """One way on from a speech span."""
+
+    tokens: list[int]  # those still to come
+    goes_on: bool  # to another clause
 
 
 class ReplyGrammar:
@@ -30,13 +39,16 @@ class ReplyGrammar:
     def __init__(self, template: Template, task: Task, limits: Limits) -> None:
         self._template, self._limits = template, limits
         self._markers = set(template.vocabulary.marker_ids.values())
-        form = template.replies[task]
-        self._slots = list(form.slots)
+        self._form = template.replies[task]
+        self._slots = list(self._form.slots)
         self._content: list[int] = []
-        self._room = limits.reply - len(form.opening)
-        self.forced = list(form.opening)
+        self._endings: list[_Ending] = []  # while the tokens after some speech fit both
+        self._answered = 0  # tokens of earlier clauses
+        self.used = 0  # tokens, forced ones included
+        self.forced: list[int] = []
         self.spans: list[Span] = []
         self.cut: list[str] = []  # the slots that a limit ended
+        self._force(self._form.opening)
         if self._spare_room() < 1:
             raise ValueError(
                 "the input leaves no room for a reply: shorten it, or raise max_length"
@@ -44,39 +56,81 @@ class ReplyGrammar:
 
     @property
     def finished(self) -> bool:
-        return not self._slots
+        return not self._slots and not self._endings
 
     @property
     def finish_reason(self) -> FinishReason:
         return "length" if self.cut else "stop"
 
     def text(self, slot: str) -> str:
-        return " ".join(str(span.content) for span in self.spans if span.name == slot)
+        """So far. Later tokens only add to it."""
+        spans = [*self.spans, self.open_span()]
+        return join_clauses(str(span.content) for span in spans if span and span.name == slot)
 
-    def units(self) -> list[int]:
-        return [unit for _, content in self.spans if isinstance(content, list) for unit in content]
+    def speeches(self) -> list[list[int]]:
+        """The units of each finished speech span."""
+        return [content for _, content in self.spans if isinstance(content, list)]
+
+    def open_span(self) -> Span | None:
+        """The span being made, less what may yet turn out to be its end or half a letter."""
+        if not self._slots:
+            return None
+        slot = self._slots[0]
+        lead = self._closer(slot)[:-1]
+        unsure = max(n for n in range(len(lead) + 1) if self._ends_with(lead[:n]))
+        for end in range(len(self._content) - unsure, -1, -1):
+            span = self._template.decode(slot.name, self._content[:end])
+            if span.content[-1:] != "\ufffd":
+                break
+        return span
 
     def choice(self) -> Choice:
+        if self._endings:
+            return Choice(None, [ending.tokens[0] for ending in self._endings])
         slot = self._slots[0]
+        if slot.name == SPEECH:
+            long_enough = len(self._content) >= self._limits.min_speech
+            return Choice(SPEECH, [e.tokens[0] for e in self._after_speech() if long_enough])
         *lead, closing = self._closer(slot)
-        least = self._limits.min_speech if slot.name == SPEECH else 1
-        may_close = len(self._content) >= least + len(lead) and self._ends_with(lead)
-        return Choice(slot.name, closing if may_close else None)
+        may_close = len(self._content) > len(lead) and self._ends_with(lead)
+        return Choice(slot.name, [closing] if may_close else [])
 
     def advance(self, token: int) -> None:
         """Record the token that the model chose."""
-        slot = self._slots[0]
-        closes = token == self.choice().closing
-        self._content.append(token)
-        self._room -= 1
-        if closes:
-            written = len(self._closer(slot))
-            self._close(self._content[:-written], slot.after[written:])
+        name, closings = self.choice()
+        self.used += 1
+        if name is None:
+            self._follow(self._endings, token)
+        elif token not in closings:
+            self._content.append(token)
+            if len(self._content) >= self._most(name) or self._spare_room() < 1:
+                self.cut.append(name)
+                self._force(self._close().after)
+        elif name == SPEECH:
+            endings = self._after_speech()
+            self._close()
+            self._follow(endings, token)
+        else:
+            written = len(self._closer(self._slots[0]))
+            del self._content[len(self._content) - written + 1 :]
+            self._force(self._close().after[written:])
+
+    def _after_speech(self) -> list[_Ending]:
+        endings = [_Ending(self._slots[0].after, False), _Ending(self._form.next_clause, True)]
+        return [ending for ending in endings if ending.tokens]
+
+    def _follow(self, endings: list[_Ending], token: int) -> None:
+        """Take a token after some speech. The two endings may start alike."""
+        self._endings = [e._replace(tokens=e.tokens[1:]) for e in endings if e.tokens[0] == token]
+        if len(self._endings) > 1:
             return
-        most = self._limits.speech if slot.name == SPEECH else self._limits.text
-        if len(self._content) >= most or self._spare_room() < 1:
-            self.cut.append(slot.name)
-            self._close(self._content, slot.after)
+        rest, goes_on = self._endings.pop()
+        if goes_on:
+            self._slots = self._form.slots[-2:]
+            if self._spare_room() <= len(rest) or self._most("answer") < 1:
+                self._slots, rest = [], []
+                self.cut.append("answer")
+        self._force(rest)
 
     def _closer(self, slot: Slot) -> list[int]:
         """The tokens that show a slot is over. Text may hold a `;`, but never a marker."""
@@ -88,14 +142,26 @@ class ReplyGrammar:
         return slot.after
 
     def _ends_with(self, tokens: list[int]) -> bool:
-        return self._content[len(self._content) - len(tokens) :] == tokens
+        return not tokens or self._content[-len(tokens) :] == tokens
+
+    def _most(self, slot: str) -> int:
+        limits = self._limits
+        if slot == SPEECH:
+            return limits.speech
+        return limits.answer - self._answered if slot == "answer" else limits.transcript
 
     def _spare_room(self) -> int:
         """What the open slot may use, when each later one still gets one token."""
-        return self._room - sum(len(slot.after) + 1 for slot in self._slots) + 1
+        needed = sum(len(slot.after) + 1 for slot in self._slots)
+        return self._limits.reply - self.used - needed + 1
 
-    def _close(self, content: list[int], forced: list[int]) -> None:
-        self.spans.append(self._template.decode(self._slots.pop(0).name, content))
+    def _close(self) -> Slot:
+        slot = self._slots.pop(0)
+        self.spans.append(self._template.decode(slot.name, self._content))
+        self._answered += len(self._content) if slot.name == "answer" else 0
         self._content = []
-        self._room -= len(forced)
-        self.forced += forced
+        return slot
+
+    def _force(self, tokens: list[int]) -> None:
+        self.used += len(tokens)
+        self.forced += tokens

@@ -1,12 +1,22 @@
 """The template turns conversations into token ids. Training, prompts and the grammar share it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntFlag
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from espnet_speechgpt.prompt.conversation import SPANS, SPEECH, Span, Task, Turn
+from espnet_speechgpt.prompt.conversation import (
+    ANSWERS_IN_SPEECH,
+    SPANS,
+    SPEECH,
+    Exchange,
+    Request,
+    Span,
+    Task,
+    Turn,
+    spans,
+)
 from espnet_speechgpt.prompt.vocabulary import Vocabulary
 from espnet_speechgpt.settings import Settings, read_yaml, write_yaml
 
@@ -18,6 +28,7 @@ _SLOT = re.compile(r"\{(\w+)\}")
 class TurnForm(Settings):
     prompt: str
     reply: str
+    next_clause: str | None = None  # in an interleaved reply, between speech and the next text
 
 
 class TemplateText(Settings):
@@ -45,15 +56,32 @@ class TemplateText(Settings):
                 )
             if not all(after.strip() for after in _SLOT.split(form.reply)[2::2]):
                 raise ValueError(f"{path}: in the {task} reply, something must end each slot")
+            if form.next_clause is not None and task not in ANSWERS_IN_SPEECH:
+                raise ValueError(f"{path}: {task} has no spoken answer, so no next_clause")
         return template
 
+    def in_format(self, interleaved: bool) -> Self:
+        """The template of one model, whose grammar then allows only what it was trained on."""
+        if not interleaved:
+            tasks = {t: TurnForm(prompt=f.prompt, reply=f.reply) for t, f in self.tasks.items()}
+            return self.model_copy(update={"tasks": tasks})
+        for task in ANSWERS_IN_SPEECH:
+            form = self.tasks[task]
+            endings = self.runs(form.next_clause or ""), self.runs(_SLOT.split(form.reply)[-1])
+            if all(one == other for one, other in zip(*endings, strict=False)):
+                raise ValueError(
+                    f"interleaved replies need a next_clause for {task} in the template, "
+                    "which differs from the reply's end"
+                )
+        return self
+
     def save(self, folder: Path) -> None:
-        write_yaml(folder / FILE, self.model_dump(mode="json"))
+        write_yaml(folder / FILE, self.model_dump(mode="json", exclude_none=True))
 
     def wording(self) -> Iterator[str]:
         """Every run of ordinary text, as it is tokenised."""
-        forms = [text for form in self.tasks.values() for text in (form.prompt, form.reply)]
-        for form in [self.system, *forms]:
+        forms = [text for f in self.tasks.values() for text in (f.prompt, f.reply, f.next_clause)]
+        for form in filter(None, [self.system, *forms]):
             for literal in _SLOT.split(form)[::2]:
                 yield from (run for run in self.runs(literal) if run not in self.markers)
 
@@ -89,6 +117,16 @@ class Slot(NamedTuple):
 class Form(NamedTuple):
     opening: list[int]
     slots: list[Slot]
+    next_clause: list[int]  # in place of what follows the last slot; empty unless interleaved
+
+    def slots_for(self, count: int) -> list[Slot]:
+        """The slots of `count` spans, with the last two repeated for each further clause."""
+        if count == len(self.slots):
+            return self.slots
+        assert self.next_clause
+        *first, answer, speech = self.slots
+        earlier = [answer, Slot(SPEECH, self.next_clause)] * ((count - len(self.slots)) // 2)
+        return [*first, *earlier, answer, speech]
 
 
 class Template:
@@ -96,7 +134,11 @@ class Template:
         self.text, self.vocabulary = text, vocabulary
         self._system = self._literal(text.system)
         self._prompts = {task: self._form(form.prompt) for task, form in text.tasks.items()}
-        self.replies = {task: self._form(form.reply) for task, form in text.tasks.items()}
+        self.replies = {
+            task: self._form(form.reply, form.next_clause or "")
+            for task, form in text.tasks.items()
+        }
+        self.interleaved = any(form.next_clause for form in self.replies.values())
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -118,12 +160,23 @@ class Template:
             *self._fill(self.replies[turn.task], turn.reply, turn.task, Role.SCORED, Role(0)),
         ]
 
-    def prompt(self, task: Task, spans: list[Span]) -> list[int]:
-        runs = [
-            self.preamble(task),
-            *self._fill(self._prompts[task], spans, task, Role(0), Role(0)),
-        ]
-        return [id for run in runs for id in run.ids]
+    def recalled(self, history: Sequence[Exchange], room: int) -> tuple[Exchange, ...]:
+        """The latest turns that fit in `room` tokens."""
+        first = len(history)
+        while first and (room := room - len(self.history([history[first - 1]]))) >= 0:
+            first -= 1
+        return tuple(history[first:])
+
+    def history(self, history: Sequence[Exchange]) -> list[int]:
+        """Earlier turns, as typed questions with written answers."""
+        turns = (Turn(Task.TEXT_TO_TEXT, spans(text=q), spans(answer=a)) for q, a in history)
+        return [id for turn in turns for run in self.turn(turn) for id in run.ids]
+
+    def prompt(self, request: Request) -> list[int]:
+        task = request.task
+        asked = self._fill(self._prompts[task], request.prompt, task, Role(0), Role(0))
+        earlier = self.preamble(task).ids + self.history(request.history)
+        return earlier + [id for run in asked for id in run.ids]
 
     def encode(self, span: Span) -> list[int]:
         if isinstance(span.content, str):
@@ -140,15 +193,16 @@ class Template:
         extra_roles = {SPEECH: speech_role, "transcript": Role.TRANSCRIPT}
         unused = list(spans)
         yield Run(form.opening, role, task)
-        for slot in form.slots:
+        for slot in form.slots_for(len(spans)):
             span = unused.pop([span.name for span in unused].index(slot.name))
             yield Run(self.encode(span), role | extra_roles.get(slot.name, Role(0)), task)
             yield Run(slot.after, role, task)
 
-    def _form(self, text: str) -> Form:
+    def _form(self, text: str, next_clause: str = "") -> Form:
         opening, *rest = _SLOT.split(text)
         pairs = zip(rest[::2], rest[1::2], strict=True)
-        return Form(self._literal(opening), [Slot(n, self._literal(after)) for n, after in pairs])
+        slots = [Slot(name, self._literal(after)) for name, after in pairs]
+        return Form(self._literal(opening), slots, self._literal(next_clause))
 
     def _literal(self, text: str) -> list[int]:
         markers = self.vocabulary.marker_ids

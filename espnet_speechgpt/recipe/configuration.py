@@ -37,7 +37,8 @@ class Configuration:
             self.training_configs["text2unit"].pop("pairs", {}), "text2unit: pairs"
         )
         self.wordings = Wordings.load(self.language.wordings)
-        self.template = TemplateText.load(self.token_settings.template)
+        template = TemplateText.load(self.token_settings.template)
+        self.template = template.in_format(self.instruct_settings.interleaved)
         if self.language.system is not None:
             self.template = self.template.model_copy(update={"system": self.language.system})
         self.lm_stages = [n for n in LM_STAGES if n == "lm2" or getattr(options, f"{n}_config")]

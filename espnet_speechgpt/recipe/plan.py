@@ -102,6 +102,7 @@ class Plan(Configuration):
         if not dialogues or not any(map(self.spoken_tasks, self.lm_stages)):
             return None
         made_from: dict[str, Any] = {"means": self.means, "word_limit": speaking.word_limit}
+        made_from["reply_format"] = self.instruct_settings.reply_format
         if self.means == "text2unit":
             made_from |= {"generator": self.text2unit.key, "beam": speaking.beam}
         elif self.means == "tts":
@@ -178,7 +179,8 @@ class Plan(Configuration):
     @cached_property
     def pack(self) -> Artefact:
         parts = {"lm": self.lm(self.lm_stages[-1]).key, "vocoder": self.vocoder.key}
-        return self._exp("pack", 12, **parts, **self.inference_settings.model_dump())
+        settings = self.inference_settings.model_dump() | {"language": self.language.code}
+        return self._exp("pack", 12, **parts, **settings)
 
     def counts(self, name: str) -> Counts:
         return self.evaluation_settings.counts_by_set.get(name, self.evaluation_settings.counts)

@@ -15,6 +15,7 @@ from espnet_speechgpt.evaluation.merging import merge_decoded
 from espnet_speechgpt.evaluation.report import write_report
 from espnet_speechgpt.evaluation.settings import DecodingOrders, ScoringOrders
 from espnet_speechgpt.lm.store import TokenStore
+from espnet_speechgpt.lm.tokenize import Longest
 from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.recipe.jobs import run_jobs
 from espnet_speechgpt.recipe.plan import Plan
@@ -41,12 +42,13 @@ def pack(plan: Plan) -> Iterator[Work]:
 
 def _manifest(plan: Plan) -> Manifest:
     stores = {stage: plan.tokens(stage, TRAIN).require() for stage in plan.lm_stages}
-    longest = json.loads((stores["lm2"] / LONGEST).read_text())
+    longest = {s: Longest(**json.loads((stores[s] / LONGEST).read_text())) for s in stores}
     seconds: Counter[str] = Counter()
     for name in plan.sources.vocoder:
         seconds.update(FormattedSet(plan.audio[name].require()).speaker_seconds)
     speakers = [s for s in plan.instruct_settings.reply_speakers if s in seconds] or list(seconds)
     per_second = UnitDump(plan.units[next(iter(plan.sources.vocoder))].require()).per_second
+    assert per_second  # the vocoder's units came from audio
     last_lm = plan.training_configs[plan.lm_stages[-1]]
     return Manifest(
         tasks=sorted(
@@ -58,9 +60,14 @@ def _manifest(plan: Plan) -> Manifest:
         trained_with_ctc=bool(last_lm.get("model_conf", {}).get("ctc_weight")),
         normalize_text=plan.instruct_settings.normalize_text,
         normalizer=plan.language.normalizer,
-        piece_seconds=longest["units"] / per_second,
-        piece_characters=longest["characters"],
-        piece_units=longest["units"],
+        piece_seconds=longest["lm2"].units / per_second,
+        piece_characters=longest["lm2"].characters,
+        piece_units=longest["lm2"].units,
+        answer_units=max(each.answer_units for each in longest.values()),
+        reply_tokens=max(each.reply for each in longest.values()),
+        history_tokens=max(each.history for each in longest.values()),
+        examples=plan.inference_settings.examples,
+        language=plan.language.code,
     )
 
 

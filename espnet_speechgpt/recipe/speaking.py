@@ -36,7 +36,12 @@ def _speak(plan: Plan, part: str, folder: Path) -> None:
     if plan.means == "recordings":
         pairs = (pair for name in plan.recorded_in(part) for pair in pairs_of(plan, name))
         made: Iterable[object] = spoken.from_recordings(
-            list(dialogues), pairs, settings.reply_speakers, plan.language.normalizer, counts
+            list(dialogues),
+            pairs,
+            settings.reply_speakers,
+            plan.language.normalizer,
+            counts,
+            settings.interleaved,
         )
     else:
         made = _from_jobs(plan, dialogues, folder, counts)
@@ -62,6 +67,7 @@ def _from_jobs(
     write_yaml(folder / "speaking.yaml", speaking)
     model = plan.codebook.require() if plan.means == "tts" else plan.text2unit.require() / "model"
     arguments = [model, folder, "--precision", plan.unit_settings.precision]
+    arguments += ["--interleaved"] if plan.instruct_settings.interleaved else []
     run_jobs(folder, "speak_dialogues", arguments, jobs, options.ngpu)
     for record in map(json.loads, read_shards(folder, jobs)):
         if isinstance(record, dict):  # each shard ends with its counts

@@ -4,6 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,6 +15,7 @@ from espnet_speechgpt.instruct.dialogues import read_dialogues
 from espnet_speechgpt.lm.store import write_store
 from espnet_speechgpt.lm.tokenize import RowBuilder
 from espnet_speechgpt.prompt.conversation import Task, read_conversations
+from espnet_speechgpt.prompt.pieces import split_clauses
 from espnet_speechgpt.prompt.template import Template
 from espnet_speechgpt.recipe.conversations import CONVERSATIONS, ready_made
 from espnet_speechgpt.recipe.plan import PARTS, Plan
@@ -54,6 +56,8 @@ def _training_texts(plan: Plan) -> Iterator[str]:
     dialogues = (d for path in files for d in read_dialogues(path, settings.skip_bad_records))
     messages = (text for dialogue in dialogues for exchange in dialogue for text in exchange)
     tables = (plan.text[name].require() / "text" for name in plan.sources.train)
+    if plan.instruct_settings.interleaved:  # a clause's first word may be split in another way
+        messages = (piece for text in messages for piece in (text, *split_clauses(text)))
     transcripts = (text for table in tables for _, text in stream_table(table))
     turns = (turn for stage in ("lm2", "lm3") for c in ready_made(plan, stage) for turn in c)
     released = (s.content for t in turns for s in t.prompt + t.reply if isinstance(s.content, str))
@@ -71,14 +75,13 @@ def _tokenize(plan: Plan, stage: str, part: str, folder: Path) -> None:
     log.info("%d rows of %d tokens; turns: %s", *store.rows.shape, _listed(builder.kept))
     if builder.dropped:
         log.warning("dropped, as longer than a row: %s", _listed(builder.dropped))
-    if builder.split:
-        log.warning("split at a turn, as longer than a row: %d dialogues", builder.split)
+    if builder.shortened:
+        log.info("%d turns lost their oldest history, as longer than a row", builder.shortened)
     if part == TRAIN and (lost := set(builder.dropped) - set(builder.kept)):
         raise ValueError(
             f"no {min(lost)} sample fits {settings.length} tokens: raise {stage}.length"
         )
-    longest = {"units": builder.longest_speech, "characters": builder.longest_text}
-    (folder / LONGEST).write_text(json.dumps(longest))
+    (folder / LONGEST).write_text(json.dumps(asdict(builder.longest)))
 
 
 def _listed(counts: Counter[Task]) -> str:

@@ -58,6 +58,9 @@ class Encoder:
         if torch.nn.utils.parametrize.is_parametrized(convolution):
             # Otherwise its weight norm is computed again for every clip.
             torch.nn.utils.parametrize.remove_parametrizations(convolution, "weight")
+        for layer in self._model.modules():  # and autocast would round these for every clip
+            if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d):
+                layer.to(dtype)
 
     def features(self, samples: np.ndarray) -> Iterator[torch.Tensor]:
         """Yield (frames, dimension) chunks.

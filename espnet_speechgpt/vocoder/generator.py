@@ -15,6 +15,8 @@ MAX_DURATION = 250  # frames; bounds the audio that a badly trained predictor ca
 class DurationPredictor(nn.Module):
     """Predicts log(1 + frames) for each unit."""
 
+    reach = 2  # units on each side that have a say
+
     def __init__(self, width: int, channels: int = 128, dropout: float = 0.2) -> None:
         super().__init__()
         self.convs = nn.ModuleList(nn.Conv1d(n, channels, 3, padding=1) for n in (width, channels))

@@ -1,7 +1,12 @@
-"""Heads turn (batch, width, frames) into (batch, 1, frames * 320) samples."""
+"""Heads turn (batch, width, frames) into (batch, 1, frames * 320) samples.
+
+A head's `reach` is how many frames on each side have a say in one frame's samples.
+"""
 
 import math
+import operator
 from collections.abc import Sequence
+from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
@@ -79,6 +84,11 @@ class HiFiGANHead(nn.Module):
             self.ups.append(weight_norm(up))
             self.resblocks.extend(_ResidualBlock(channels, k, dilations) for k in residual_kernels)
         self.conv_post = _same_length_conv(channels, 1, 7)
+        residual = max(residual_kernels) // 2 * (sum(dilations) + len(dilations))
+        steps_a_frame = list(accumulate(rates, operator.mul))
+        levels = zip(rates, kernels, steps_a_frame, strict=True)
+        between = sum(((kernel + rate) // 2 + residual) / steps for rate, kernel, steps in levels)
+        self.reach = math.ceil(3 + between + 3 / FRAME_SHIFT)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.conv_pre(x)
@@ -119,6 +129,7 @@ class ISTFTHead(nn.Module):
             nn.LayerNorm(channels), nn.Linear(channels, self.SPECTRA_PER_FRAME * (n_fft + 2))
         )
         self.window = nn.Buffer(torch.hann_window(n_fft), persistent=False)
+        self.reach = 2 + 2 * layers + math.ceil(n_fft / 2 / FRAME_SHIFT)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         batch, _, frames = x.shape

@@ -22,6 +22,8 @@ class Sampling(Settings):
     top_p: float = Field(0.8, gt=0, le=1)
     max_length: PositiveInt = 2048  # tokens of the prompt and the reply together
     max_text_tokens: PositiveInt = 256  # in one transcript or answer
+    max_answer_tokens: PositiveInt | None = None  # a lower limit for the answer alone
+    max_history: NonNegativeInt | None = None  # tokens; unless set, the longest in training
     ctc_weight: float = Field(0, ge=0, le=1)  # the CTC side loss's say in a transcript
     seed: int = Field(0, ge=0, lt=2**63)
 
@@ -29,6 +31,7 @@ class Sampling(Settings):
 class InferenceSettings(Settings):
     voice: str | None = None  # the default one; unless set, the speaker with the most speech
     sampling: Sampling = Sampling()
+    examples: list[str] = Field(default_factory=list)  # questions that the web page offers
 
 
 class Manifest(Settings):
@@ -43,6 +46,12 @@ class Manifest(Settings):
     piece_seconds: float
     piece_characters: int
     piece_units: int
+    # The same for conversations.
+    answer_units: int = 0  # in one span
+    reply_tokens: int = 0
+    history_tokens: int = 0
+    examples: list[str] = Field(default_factory=list)
+    language: str | None = None
 
     def sampling_with(self, changes: dict[str, Any]) -> Sampling:
         given = {name: value for name, value in changes.items() if value is not None}

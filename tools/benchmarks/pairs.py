@@ -11,8 +11,9 @@ from pathlib import Path
 
 from measuring import Cost, measure, megabytes
 
-from espnet_speechgpt.instruct.dialogues import Exchange, format_dialogue
+from espnet_speechgpt.instruct.dialogues import format_dialogue
 from espnet_speechgpt.instruct.wordings import Wordings
+from espnet_speechgpt.prompt.conversation import Exchange
 
 DIALOGUES = 1000
 STAGES = {"2": "check", "4": "import units", "7": "stage 7", "8": "stage 8"}

@@ -15,12 +15,14 @@ tasks:
   speech_to_speech:
     prompt: "[Human] <sosp>{speech}<eosp> [in speech]"
     reply: "[tq] {transcript} [ta] {answer} [ua] {speech}<eoa>"
+    next_clause: "[ta]"
   speech_to_text:
     prompt: "[Human] <sosp>{speech}<eosp> [in text]"
     reply: "[tq] {transcript} [ta] {answer}<eoa>"
   text_to_speech:
     prompt: "[Human] {text} [in speech]"
     reply: "[ta] {answer} [ua] {speech}<eoa>"
+    next_clause: "[ta]"
   text_to_text:
     prompt: "[Human] {text} [in text]"
     reply: "[ta] {answer}<eoa>"

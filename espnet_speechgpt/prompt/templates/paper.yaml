@@ -18,6 +18,7 @@ tasks:
       [Human]: The instruction is speech: <sosp>{speech}<eosp> Reply in speech.
       Transcribe it, answer in text, then speak the answer.<eoh> [SpeechGPT]:
     reply: "[tq] {transcript}; [ta] {answer}; [ua] <sosp>{speech}<eosp><eoa>"
+    next_clause: "<eosp>[ta]"
   speech_to_text:
     prompt: >-
       [Human]: The instruction is speech: <sosp>{speech}<eosp> Reply in text.
@@ -28,6 +29,7 @@ tasks:
       [Human]: The instruction is text: {text} Reply in speech.
       Answer in text, then speak the answer.<eoh> [SpeechGPT]:
     reply: "[ta] {answer}; [ua] <sosp>{speech}<eosp><eoa>"
+    next_clause: "<eosp>[ta]"
   text_to_text:
     prompt: "[Human]: The instruction is text: {text} Reply in text.<eoh> [SpeechGPT]:"
     reply: "[ta] {answer}<eoa>"

@@ -1,4 +1,5 @@
 asr_probability: 0.5
+reply_format: interleaved  # speech starts after the first clause; `whole` is the paper's
 speaking:
   means: null  # text2unit; or `recordings`, or `tts` with piper_voices or commands
 lm2:

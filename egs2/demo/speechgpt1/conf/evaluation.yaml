@@ -7,5 +7,5 @@ counts:
   recordings: 24
 counts_by_set:
   test_wordings:
-    {transcribe_new_instructions: 0, synthesize: 0, synthesize_new_instructions: 0,
-     resynthesize: 0, recordings: 0}
+    {transcribe: 0, transcribe_new_instructions: 0, chat: 0, chat_in_text: null, synthesize: 0,
+     synthesize_new_instructions: 0, resynthesize: 0, recordings: 0}

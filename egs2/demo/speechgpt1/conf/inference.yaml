@@ -1,1 +1,8 @@
 voice: ljspeech
+examples:
+  - What is the capital of France?
+  - And Spain?
+  - Tell me about Japan.
+  - What comes after Monday?
+  - And after that?
+  - Tell me a story.

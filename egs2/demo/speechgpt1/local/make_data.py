@@ -1,19 +1,19 @@
 """Write the demo's dialogues from topics.yaml, and have Piper speak them.
 
-train           every training wording in both voices, and the answers
+train           every training wording in both voices, and each clause of the answers
 valid           new recordings of known questions and answers, and the `valid` wordings
-test            new recordings of known questions
+test            new recordings of known questions and follow-ups
 test_wordings   the `test` wordings
 """
 
 import argparse
 import logging
 import random
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from questions import SPLITS, Question, dialogues, read_questions
 
 from espnet_speechgpt.artefacts.artefact import Artefact
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
@@ -22,8 +22,8 @@ from espnet_speechgpt.bin.errors import user_facing
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE, write_audio
 from espnet_speechgpt.corpus.piper import PiperSpeaker
 from espnet_speechgpt.corpus.tables import write_table
-from espnet_speechgpt.instruct.dialogues import Exchange, format_dialogue
-from espnet_speechgpt.settings import read_yaml
+from espnet_speechgpt.instruct.dialogues import format_dialogue
+from espnet_speechgpt.prompt.pieces import split_clauses
 
 VOICES = {"john": "en_US-john-medium", "ljspeech": "en_US-ljspeech-medium"}
 # No two sets share a seed, and the test sets share no speed with training.
@@ -39,35 +39,11 @@ ANSWER_MARGIN = 0.1
 log = logging.getLogger("espnet_speechgpt.demo")
 
 
-@dataclass(frozen=True)
-class Question:
-    wordings: dict[str, list[str]]  # by split
-    answer: str
-    takes: int
-
-
 class Line(NamedTuple):
     voice: str
     text: str
     speed: float
     margin: float = 0.0  # seconds of near silence at each end
-
-
-def read_questions(facts_per_topic: int | None) -> list[Question]:
-    def fill(form: str, fact: list[str]) -> str:
-        text = form.format(*fact)
-        return text[0].upper() + text[1:]
-
-    splits = ("train", "valid", "test")
-    return [
-        Question(
-            {split: [fill(form, fact) for form in topic.get(split, [])] for split in splits},
-            fill(topic["answer"], fact),
-            topic.get("takes", 1),
-        )
-        for topic in read_yaml(Path(__file__).with_name("topics.yaml")).values()
-        for fact in topic["facts"][:facts_per_topic]
-    ]
 
 
 def script(name: str, questions: list[Question]) -> list[Line]:
@@ -78,23 +54,37 @@ def script(name: str, questions: list[Question]) -> list[Line]:
         voices = list(VOICES)
         return [Line(voices[n % len(voices)], t, rng.choice(speeds)) for n, t in enumerate(texts)]
 
+    def one_wording(each: list[dict[str, list[str]]]) -> list[str]:
+        return [rng.choice(wordings["train"]) for wordings in each if wordings["train"]]
+
+    asked, followed = [q.wordings for q in questions], [q.follow_ups for q in questions]
     if name == "test":
-        # Every question once, and every fourth again.
-        asked = questions + questions[1::4]
-        return in_turn([rng.choice(q.wordings["train"]) for q in asked], TEST_SPEEDS)
+        # Every question and follow-up once, and every eighth question again.
+        return in_turn(one_wording(asked + asked[1::8] + followed), TEST_SPEEDS)
     if name == "test_wordings":
-        return in_turn([w for q in questions[::2] for w in q.wordings["test"]], TEST_SPEEDS)
+        held_out = [w for wordings in asked[::2] + followed[::2] for w in wordings["test"]]
+        return in_turn(held_out, TEST_SPEEDS)
     if name == "valid":
-        known = [rng.choice(q.wordings["train"]) for q in questions[::2]]
-        unknown = [w for q in questions[1::6] for w in q.wordings["valid"]]
-        return in_turn(known + unknown + [q.answer for q in questions[::9]], VALID_SPEEDS)
+        unknown = [w for wordings in asked[1::6] for w in wordings["valid"]]
+        answers = [clause for q in questions[::9] for clause in split_clauses(q.answer)]
+        return in_turn(one_wording(asked[::2] + followed[1::2]) + unknown + answers, VALID_SPEEDS)
     lines = []
     for q in questions:
         for voice, answer_takes in ANSWER_TAKES.items():
-            for wording in q.wordings["train"] * q.takes:
+            for wording in q.wordings["train"] * q.takes + q.follow_ups["train"]:
                 lines.append(Line(voice, wording, rng.choice(TRAIN_SPEEDS), rng.choice(MARGINS)))
-            lines += [Line(voice, q.answer, min(TRAIN_SPEEDS), ANSWER_MARGIN)] * answer_takes
+            for clause in split_clauses(q.answer):
+                lines += [Line(voice, clause, min(TRAIN_SPEEDS), ANSWER_MARGIN)] * answer_takes
     return lines
+
+
+def record(voice: str, lines: dict[str, Line], seed: int, folder: Path) -> None:
+    speaker, noise = PiperSpeaker(VOICES[voice], seed), np.random.default_rng(seed)
+    for id, line in lines.items():
+        if line.voice == voice:
+            samples = speaker.speak(line.text, line.speed)
+            before, after = noise.normal(0, 3e-4, (2, int(line.margin * SAMPLE_RATE)))
+            write_audio(folder / f"wav/{id}.wav", np.concatenate([before, samples, after]))
 
 
 def speak(name: str, lines: list[Line], datadir: Path) -> None:
@@ -104,13 +94,9 @@ def speak(name: str, lines: list[Line], datadir: Path) -> None:
     if not spoken.done:
         log.info("%s: speaking %d lines", name, len(lines))
         by_id = dict(sorted((f"{line.voice}-{name}-{n:04}", line) for n, line in enumerate(lines)))
-        speakers = {voice: PiperSpeaker(model, SEEDS[name]) for voice, model in VOICES.items()}
-        noise = np.random.default_rng(SEEDS[name])
         with spoken.building() as folder:
-            for id, line in by_id.items():
-                samples = speakers[line.voice].speak(line.text, line.speed)
-                before, after = noise.normal(0, 3e-4, (2, int(line.margin * SAMPLE_RATE)))
-                write_audio(folder / f"wav/{id}.wav", np.concatenate([before, samples, after]))
+            for voice in VOICES:
+                record(voice, by_id, SEEDS[name], folder)
             write_table(folder / "wav.scp", ((id, spoken.path / f"wav/{id}.wav") for id in by_id))
             write_table(folder / "utt2spk", ((id, line.voice) for id, line in by_id.items()))
             write_table(folder / "text", ((id, line.text) for id, line in by_id.items()))
@@ -118,11 +104,10 @@ def speak(name: str, lines: list[Line], datadir: Path) -> None:
 
 
 def write_dialogues(questions: list[Question], datadir: Path) -> None:
-    splits: dict[str, list[str]] = {"train": [], "valid": [], "test": []}
-    for question in questions:
-        for split, wordings in question.wordings.items():
-            for wording in wordings:
-                splits[split].append(format_dialogue([Exchange(wording, question.answer)]) + "\n")
+    splits = {
+        split: [format_dialogue(dialogue) + "\n" for dialogue in dialogues(questions, split)]
+        for split in SPLITS
+    }
     written = Artefact(datadir / "prepared", "dialogues", 1, {"dialogues": fingerprint(splits)})
     if not written.done:
         with written.building() as folder:

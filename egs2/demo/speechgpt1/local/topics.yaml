@@ -1,7 +1,10 @@
 # The demo's dialogue set. It is model-written.
 #
 # Each fact fills {0}, {1}, ... in its topic's answer and wordings. Wordings under `valid` and
-# `test` are kept out of training.
+# `test` are kept out of training. One that is listed twice is recorded and asked twice as often.
+#
+# A follow-up comes after any question of its topic or, with `link: [i, j]`, after one whose item i
+# is this fact's item j.
 
 capitals:
   answer: "The capital of {0} is {1}."
@@ -12,6 +15,9 @@ capitals:
     - "Name {0}'s capital."
   valid: ["Do you know the capital of {0}?"]
   test: ["What's the capital city of {0}?"]
+  follow_ups: &another_one
+    train: ["And {0}?", "And {0}?", "What about {0}?"]
+    test: ["How about {0}?"]
   facts:
     - [France, Paris]
     - [Spain, Madrid]
@@ -59,6 +65,7 @@ opposites:
     - "Give me the reverse of {0}."
   valid: ["Do you know the opposite of {0}?"]
   test: ["Name the opposite of {0}."]
+  follow_ups: *another_one
   facts:
     - [hot, cold]
     - [big, small]
@@ -100,6 +107,7 @@ sums:
     - "Tell me the sum of {0} and {1}."
   valid: ["Do you know {0} plus {1}?"]
   test: ["What is the sum of {0} and {1}?"]
+  follow_ups: {train: ["And plus {1}?"], link: [0, 0]}
   facts:
     - [one, one, two]
     - [one, two, three]
@@ -141,6 +149,7 @@ calendar:
     - "What is the next {2} after {0}?"
   valid: ["Name the {2} after {0}."]
   test: ["Which {2} comes after {0}?"]
+  follow_ups: {train: ["And after that?"], link: [1, 0]}
   facts:
     - [Monday, Tuesday, day]
     - [Tuesday, Wednesday, day]
@@ -175,6 +184,7 @@ colors:
     - "Which color does {0} have?"
   valid: ["Do you know the color of {0}?"]
   test: ["Name the color of {0}."]
+  follow_ups: *another_one
   facts:
     - [grass, green]
     - [snow, white]
@@ -202,6 +212,7 @@ legs:
     - "Tell me the number of legs on {0}."
   valid: ["How many legs has {0} got?"]
   test: ["Tell me how many legs {0} has."]
+  follow_ups: *another_one
   facts:
     - [a dog, four]
     - [a cat, four]
@@ -221,6 +232,27 @@ legs:
     - [a lobster, ten]
     - [a snake, "no"]
     - [a fish, "no"]
+
+countries:
+  answer: "{0} is in {1}. People there speak {2}. Its capital is {3}."
+  train: ["Tell me about {0}.", "Describe {0}."]
+  takes: 2
+  asked: 3  # times in each round of dialogues: few answers have several clauses
+  follow_ups: *another_one
+  facts:
+    - [France, Europe, French, Paris]
+    - [Japan, Asia, Japanese, Tokyo]
+    - [Egypt, Africa, Arabic, Cairo]
+    - [Italy, Europe, Italian, Rome]
+
+longer_answers:
+  answer: "{1}"
+  train: ["{0}"]
+  takes: 4
+  asked: 8
+  facts:
+    - ["Name the seasons.", "First comes spring, then summer, then autumn, and last comes winter."]
+    - ["Tell me a story.", "A cat saw a bird. It jumped, but it missed. The bird flew away."]
 
 greetings:
   answer: "{1}"

@@ -1,0 +1,45 @@
+"""`speechgpt serve`."""
+
+import argparse
+import os
+import sys
+from importlib.util import find_spec
+
+from espnet_speechgpt.serve.address import KEY_VARIABLE, bind, url_of
+from espnet_speechgpt.serve.limits import Limits
+
+_EXTRA = ("fastapi", "gradio", "python_multipart", "uvicorn")
+
+
+def add_command(commands: argparse._SubParsersAction, loading: argparse.ArgumentParser) -> None:
+    meaning = "serve OpenAI's audio and chat API, and a web page"
+    parser = commands.add_parser("serve", parents=[loading], help=meaning, description=meaning)
+    parser.set_defaults(run_alone=serve)
+    parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs an API key")
+    parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
+    parser.add_argument(
+        "--api-key", "--api_key", help=f"better set {KEY_VARIABLE}, which `ps` doesn't show"
+    )
+    for name, field in Limits.model_fields.items():
+        spellings, meaning = (f"--{name.replace('_', '-')}", f"--{name}"), field.description or ""
+        meaning += f" (default: {field.default})"
+        parser.add_argument(*spellings, default=field.default, help=meaning, metavar="N")
+
+
+def serve(args: argparse.Namespace) -> None:
+    limits = Limits.parse({name: getattr(args, name) for name in Limits.model_fields}, "serve")
+    if not all(map(find_spec, _EXTRA)):
+        raise ValueError('serving needs the serve extra: pip install "/path/to/checkout[serve]"')
+    api_key = os.environ.get(KEY_VARIABLE) or None if args.api_key is None else args.api_key
+    with bind(args.host, args.port, api_key) as bound:
+        from espnet_speechgpt.inference.speechgpt import SpeechGPT
+
+        model = SpeechGPT(args.model, args.device, args.precision)
+        from espnet_speechgpt.serve.app import build_server
+        from espnet_speechgpt.serve.service import Service
+
+        server = build_server(Service(model, limits), api_key)
+        bound.listen()
+        url = url_of(bound)
+        print(f"The page is at {url}, and the API at {url}/v1. Ctrl-C ends.", file=sys.stderr)
+        server.run([bound])

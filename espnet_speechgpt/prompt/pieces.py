@@ -1,0 +1,58 @@
+"""Cutting texts where a reader would pause. Nothing is left out."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+from espnet_speechgpt.corpus.normalizer import count_words
+
+# Sentence ends, then clause ends, then spaces. Scripts without spaces need none after a stop.
+_BREAKS = (r"(?<=[.!?…])\s+|(?<=[。！？।؟\n])", r"(?<=[,;:،])\s+|(?<=[，、；：])", r"\s+")
+_PAUSE = re.compile(
+    r"""[.!?…,;:،؟।]["'”’)]*\s+|[。！？，、；：][」』”）]*\s*|\n\s*"""  # closing quotes stay behind
+)
+_ABBREVIATION = re.compile(r"(\b([A-Za-z]|[DJMS]r|Mr?s|Mt|St|Prof|vs)|^\s*\d+)\.\s+$")
+_NO_SPACE_AFTER = re.compile(r"[。！？，、；：][」』”）]*$")
+MIN_CLAUSE_WORDS = 2  # a word alone, as in a list, is spoken with its neighbours
+MAX_CLAUSE_CHARACTERS = 120  # bounds the wait for speech where punctuation is sparse
+
+
+def split_clauses(text: str) -> list[str]:
+    """The parts of an answer that an interleaved reply writes and speaks in turn."""
+    parts, start = [], 0
+    for pause in _PAUSE.finditer(text):
+        part, rest = text[start : pause.end()], text[pause.end() :]
+        if min(map(count_words, (part, rest))) >= MIN_CLAUSE_WORDS and not _ABBREVIATION.search(
+            part
+        ):
+            parts.append(part)
+            start = pause.end()
+    parts.append(text[start:])
+    return [clause for part in parts for clause in split_text(part, MAX_CLAUSE_CHARACTERS)]
+
+
+def join_clauses(clauses: Iterable[str]) -> str:
+    text = ""
+    for clause in filter(None, clauses):
+        text += clause if not text or _NO_SPACE_AFTER.search(text[-4:]) else f" {clause}"
+    return text
+
+
+def split_text(text: str, characters: int) -> list[str]:
+    """Pieces of at most `characters`: one if it fits, or else at least one for each sentence."""
+    return [piece.strip() for piece in _split_text(text, max(1, characters), 0) if piece.strip()]
+
+
+def _split_text(text: str, most: int, level: int) -> Iterator[str]:
+    if len(text.strip()) <= most:
+        yield text
+    elif level == len(_BREAKS):
+        yield from (text[start : start + most] for start in range(0, len(text), most))
+    else:
+        ends = [match.end() for match in re.finditer(_BREAKS[level], text)]
+        start = 0
+        for end, following in pairwise([*ends, len(text)]):
+            if level == 0 or len(text[start:following].strip()) > most:
+                yield from _split_text(text[start:end], most, level + 1)
+                start = end
+        yield from _split_text(text[start:], most, level + 1)

@@ -1,0 +1,81 @@
+"""The server: its routes, and starting it."""
+
+import logging
+import time
+from functools import partial
+from typing import Any
+
+import numpy as np
+import uvicorn
+from fastapi import FastAPI
+from fastapi.telemetry import TelemetryConfig
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE
+from espnet_speechgpt.inference.engine import Engine
+from espnet_speechgpt.prompt.conversation import Request, Task, spans
+from espnet_speechgpt.serve.chat import create_completion
+from espnet_speechgpt.serve.errors import Refusal, respond_to
+from espnet_speechgpt.serve.guard import OPEN_PATH, Guard
+from espnet_speechgpt.serve.intake import Intake
+from espnet_speechgpt.serve.messages import SpokenAnswers
+from espnet_speechgpt.serve.page import mount_page
+from espnet_speechgpt.serve.service import MODEL_ID, Service
+from espnet_speechgpt.serve.speech import create_speech
+from espnet_speechgpt.serve.transcriptions import create_transcription
+
+# Otherwise variables in the environment can make FastAPI report each request to a collector.
+NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
+log = logging.getLogger(__name__)
+
+
+def build_app(service: Service, api_key: str | None) -> ASGIApp:
+    # FastAPI's own documentation pages load scripts from other hosts.
+    app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
+    for kind in (ValueError, HTTPException, Exception):
+        app.add_exception_handler(kind, respond_to)
+    for path, handle in {
+        "/v1/audio/transcriptions": partial(create_transcription, service),
+        "/v1/audio/speech": partial(create_speech, service),
+        "/v1/chat/completions": partial(create_completion, service, SpokenAnswers()),
+    }.items():
+        app.add_route(path, handle, ["POST"])
+    card = {"id": MODEL_ID, "object": "model", "created": int(time.time()), "owned_by": "user"}
+    card["voices"] = service.model.voices
+
+    @app.get("/v1/models")
+    async def list_models() -> dict[str, Any]:
+        return {"object": "list", "data": [card]}
+
+    @app.get("/v1/models/{name:path}")
+    async def retrieve_model(name: str) -> dict[str, Any]:
+        if name != MODEL_ID:
+            raise Refusal(f"the only model is {MODEL_ID!r}", "model", "model_not_found", 404)
+        return card
+
+    @app.get(OPEN_PATH)
+    async def health() -> dict[str, Any]:
+        return {"status": "ok", "requests": service.worker.requests}
+
+    mount_page(app, service, {"telemetry": NO_TELEMETRY})
+    return Guard(Intake(app, service.worker, service.limits), api_key)
+
+
+def build_server(service: Service, api_key: str | None) -> uvicorn.Server:
+    service.worker.thread.submit(_warm_up, service.engine).result()
+    # An open page keeps a connection for as long as it is open, so Ctrl-C can't wait for all.
+    config = uvicorn.Config(
+        build_app(service, api_key), ws="none", log_config=None, timeout_graceful_shutdown=2
+    )
+    return uvicorn.Server(config)
+
+
+def _warm_up(engine: Engine) -> None:
+    """Load every part, so that a damaged one stops the start and the first caller doesn't wait."""
+    units = engine.units(np.zeros(SAMPLE_RATE // 10, np.float32))
+    request = Request(
+        Task.ASR, spans(instruction=engine.manifest.instructions[Task.ASR], speech=units)
+    )
+    next(engine.decoder.steps([request], engine.manifest.sampling))
+    engine.vocode([units], 0)

@@ -1,0 +1,86 @@
+"""Speech in OpenAI's formats: mono at 24 kHz, except Opus, which decodes at 48."""
+
+import io
+import math
+from contextlib import suppress
+from fractions import Fraction
+from typing import NamedTuple, cast
+
+import av
+import av.filter
+import numpy as np
+
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE
+
+RATE = 24000
+
+
+class Format(NamedTuple):
+    container: str
+    codec: str
+    media_type: str
+    streams: bool = True  # or its header holds its length, so it is sent when whole
+
+
+FORMATS = {
+    "mp3": Format("mp3", "libmp3lame", "audio/mpeg"),
+    "opus": Format("ogg", "libopus", "audio/ogg"),
+    "aac": Format("adts", "aac", "audio/aac"),
+    "flac": Format("flac", "flac", "audio/flac", streams=False),
+    "wav": Format("wav", "pcm_s16le", "audio/wav", streams=False),
+    "pcm": Format("s16le", "pcm_s16le", "audio/pcm"),
+}
+_OPTIONS = {"fflags": "+bitexact", "flush_packets": "1", "page_duration": "100000"}
+
+
+class _Pipe(io.BytesIO):
+    def seekable(self) -> bool:
+        return False
+
+    def drain(self) -> bytes:
+        written = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return written
+
+
+class Encoder:
+    """`add` and `finish` return the file's next bytes, which may be none."""
+
+    def __init__(self, name: str, speed: float = 1) -> None:
+        form, self._graph, self._samples = FORMATS[name], _filters(speed), 0
+        self._file = _Pipe() if form.streams else io.BytesIO()
+        self._container = av.open(self._file, "w", form.container, container_options=_OPTIONS)
+        self._stream = cast(
+            av.AudioStream, self._container.add_stream(form.codec, RATE, layout="mono")
+        )
+
+    def add(self, samples: np.ndarray) -> bytes:
+        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+        frame.sample_rate, frame.pts = SAMPLE_RATE, self._samples
+        self._samples += len(samples)
+        self._push(frame)
+        return self._file.drain() if isinstance(self._file, _Pipe) else b""
+
+    def finish(self) -> bytes:
+        self._push(None)
+        self._container.mux(self._stream.encode(None))
+        self._container.close()
+        return self._file.getvalue()
+
+    def _push(self, frame: av.AudioFrame | None) -> None:
+        self._graph.push(frame)
+        with suppress(av.BlockingIOError, av.EOFError):
+            while isinstance(filtered := self._graph.pull(), av.AudioFrame):
+                self._container.mux(self._stream.encode(filtered))
+
+
+def _filters(speed: float) -> av.filter.Graph:
+    graph = av.filter.Graph()
+    tick = Fraction(1, SAMPLE_RATE)
+    source = graph.add_abuffer(sample_rate=SAMPLE_RATE, format="flt", layout="mono", time_base=tick)
+    # One `atempo` goes no slower than half speed.
+    tempo = [graph.add("atempo", str(math.sqrt(speed))) for _ in range(2) if speed != 1]
+    form = graph.add("aformat", f"sample_fmts=s16:sample_rates={RATE}")
+    graph.link_nodes(source, *tempo, form, graph.add("abuffersink")).configure()
+    return graph

@@ -1,0 +1,71 @@
+"""Taking a POST in: a place in the queue, a body within the limit, an end when the client goes."""
+
+import asyncio
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from espnet_speechgpt.serve.errors import Refusal
+from espnet_speechgpt.serve.limits import Limits
+from espnet_speechgpt.serve.worker import Worker
+
+STALLED_SECONDS = 30  # a client that sends or takes nothing for this long loses its place
+
+
+class Intake:
+    """Leaves the place's `Run` in `scope["run"]`, and the body in `scope["body"]`."""
+
+    def __init__(self, app: ASGIApp, worker: Worker, limits: Limits) -> None:
+        self._app, self._worker, self._limits = app, worker, limits
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST":
+            return await self._app(scope, receive, send)
+        try:
+            self._check_size(int(Headers(scope=scope).get("content-length", 0)))
+            with self._worker.place() as run:
+                if (body := await self._read(receive)) is not None:
+                    await self._serve({**scope, "run": run, "body": body}, receive, send)
+        except Refusal as refusal:
+            await refusal.response()(scope, receive, send)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limits.max_upload_bytes:
+            message = f"the request is over the limit of {self._limits.max_upload_mb:g} MiB"
+            raise Refusal(message, code="request_too_large", status=413)
+
+    async def _read(self, receive: Receive) -> bytes | None:
+        """None if the client goes first."""
+        body, more = bytearray(), True
+        while more:
+            try:
+                message = await asyncio.wait_for(receive(), STALLED_SECONDS)
+            except TimeoutError:
+                raise Refusal("the request's body stopped arriving", status=408) from None
+            if message["type"] == "http.disconnect":
+                return None
+            body += message.get("body", b"")
+            self._check_size(len(body))
+            more = message.get("more_body", False)
+        return bytes(body)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        unread: asyncio.Queue[Message] = asyncio.Queue()
+        unread.put_nowait({"type": "http.request", "body": scope["body"]})
+
+        async def send_in_time(message: Message) -> None:
+            try:
+                await asyncio.wait_for(send(message), STALLED_SECONDS)
+            except TimeoutError:
+                serving.cancel()
+
+        serving = asyncio.ensure_future(self._app(scope, unread.get, send_in_time))
+        gone = asyncio.ensure_future(receive())  # after the body, only a disconnect can come
+        try:
+            await asyncio.wait([serving, gone], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            gone.cancel()
+            serving.cancel()
+        await asyncio.wait([serving])
+        if not serving.cancelled():
+            serving.result()  # a fault of ours is raised, and so logged

@@ -1,0 +1,155 @@
+"""The web page. `page.js` records and plays, so that no audio is ever a file on the server."""
+
+import asyncio
+import html
+import secrets
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+from fastapi import FastAPI
+from starlette.routing import Mount
+
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE, as_pcm16
+from espnet_speechgpt.inference.conversation import Conversation
+from espnet_speechgpt.inference.reply import Event
+from espnet_speechgpt.serve.page_gate import PageGate
+from espnet_speechgpt.serve.service import Service, as_base64
+
+SESSIONS = 100  # open pages whose conversation is kept; the least recently used goes first
+_HERE = Path(__file__).parent
+_CONTROLS = """
+<button class="talk" type="button">Talk</button>
+<label class="upload">Upload<input type="file" accept="audio/*,video/*"></label>
+<button class="replay" type="button" disabled>Play again</button>
+<span class="status" role="status"></span>
+"""
+
+
+@dataclass
+class _Visit:
+    conversation: Conversation
+    shown: list[dict[str, str]] = field(default_factory=list)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+def mount_page(app: FastAPI, service: Service, app_options: dict[str, Any]) -> None:
+    page = _build(service)
+    page.state_session_capacity = SESSIONS
+    # The default theme fetches its fonts from another host.
+    theme = gr.themes.Soft(font=["system-ui", "sans-serif"], font_mono=["monospace"])
+    gr.mount_gradio_app(
+        app,
+        page,
+        "/",
+        app_kwargs=app_options,
+        theme=theme,
+        css_paths=_HERE / "page.css",
+        footer_links=[],
+        show_error=False,
+        **dict.fromkeys(
+            ["run_history", "ssr_mode", "enable_monitoring", "pwa", "mcp_server"], False
+        ),
+    )
+    mount = app.routes[-1]
+    assert isinstance(mount, Mount)
+    mount.app = PageGate(mount.app)
+
+
+def _build(service: Service) -> gr.Blocks:
+    manifest = service.engine.manifest
+
+    async def ask(
+        text: str, recording: str, voice: str, visit: _Visit | None
+    ) -> AsyncIterator[tuple[Any, ...]]:
+        visit = visit or _Visit(service.model.conversation())
+        try:
+            async for speech in _answer(service, visit, text, recording, voice):
+                yield visit, visit.shown, speech, ""
+        except ValueError as error:
+            raise gr.Error(html.escape(str(error)), print_exception=False) from None
+
+    with gr.Blocks(title="SpeechGPT", analytics_enabled=False) as page:
+        visit, recording = gr.State(), gr.Textbox(visible=False)
+        gr.Markdown("# SpeechGPT\nTalk, upload a recording, or type. It answers in speech.")
+        chat = gr.Chatbot(
+            show_label=False, render_markdown=False, buttons=[], height=380, elem_id="chat"
+        )
+        with gr.Row(equal_height=True):
+            typed = gr.Textbox(
+                placeholder="Type a question", label="Question", submit_btn="Send", scale=4
+            )
+            voice = gr.Dropdown(service.model.voices, value=manifest.voice, label="Voice")
+        with gr.Row(equal_height=True):
+            controls = gr.HTML(
+                html_template=_CONTROLS,
+                js_on_load=(_HERE / "page.js").read_text(encoding="utf-8"),
+                apply_default_css=False,
+                elem_id="controls",
+                scale=4,
+                sample_rate=SAMPLE_RATE,
+                max_seconds=service.limits.max_audio_seconds,
+                max_bytes=service.limits.max_upload_bytes * 3 // 4 - 1000,  # before base64
+            )
+            clear = gr.Button("Clear the conversation")
+        with gr.Row(elem_id="examples"):
+            examples = [gr.Button(text, size="sm", scale=0) for text in manifest.examples]
+
+        # Gradio holds on to an input's last value, so the recording is emptied as an output.
+        turn: dict[str, Any] = {
+            "fn": ask,
+            "outputs": [visit, chat, controls, recording],
+            "show_progress": "hidden",
+            "concurrency_limit": None,  # the worker has the queue
+            "trigger_mode": "multiple",
+        }
+        given = [recording, voice, visit]
+        asking = [
+            typed.submit(**turn, inputs=[typed, *given]),
+            controls.submit(
+                **turn,
+                inputs=[typed, *given],
+                js="(_, __, ...rest) => ['', window.takeRecording(), ...rest]",
+            ),
+            *(example.click(**turn, inputs=[example, *given]) for example in examples),
+        ]
+        asking[0].success(None, outputs=typed, js="() => ''")
+        gr.on(
+            [clear.click, chat.clear],
+            lambda: (None, [], {"turn": "", "chunks": []}),
+            outputs=[visit, chat, controls],
+            cancels=asking,
+        )
+    return page
+
+
+async def _answer(
+    service: Service, visit: _Visit, text: str, recording: str, voice: str
+) -> AsyncIterator[dict[str, Any]]:
+    """Updates `visit.shown`, and yields the speech so far: Gradio sends only what is new."""
+    with service.worker.place() as run:
+        clip = await asyncio.to_thread(service.audio, recording, "audio") if recording else None
+        typed = None if recording else service.text(text or "", "text")
+
+        def events() -> Iterator[Event]:
+            audio = None if clip is None else (clip, SAMPLE_RATE)
+            yield from visit.conversation.stream(typed, audio, voice=voice)
+
+        async with visit.turn:
+            earlier, turn, chunks = visit.shown, secrets.token_hex(8), list[str]()
+            said = {"user": typed or "", "assistant": ""}
+            async for event in run(events()):
+                said["user"] += event.transcript or ""
+                said["assistant"] += event.text or ""
+                if event.audio is not None:
+                    chunks.append(as_base64(as_pcm16(event.audio)))
+                if event.reply and event.reply.finish_reason == "length":
+                    gr.Warning("A length limit ended this reply, not the model.")
+                # Even without Markdown, the chat takes its messages as HTML.
+                new = [
+                    {"role": r, "content": html.escape(words)} for r, words in said.items() if words
+                ]
+                visit.shown = earlier + new
+                yield {"turn": turn, "chunks": list(chunks)}

@@ -1,0 +1,107 @@
+"""What the routes and the page share: the model, the limits and the way to answer."""
+
+import base64
+import io
+import json
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+import numpy as np
+import pydantic
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from espnet_speechgpt.corpus.audio import TooLong, decode_audio
+from espnet_speechgpt.inference.conversation import checked_text
+from espnet_speechgpt.inference.speechgpt import SpeechGPT
+from espnet_speechgpt.serve.errors import Refusal
+from espnet_speechgpt.serve.limits import Limits
+from espnet_speechgpt.serve.worker import Worker
+
+MODEL_ID = "speechgpt"
+OPENAI_VOICES = (
+    *("alloy", "ash", "ballad", "coral", "echo", "fable", "onyx", "nova", "sage", "shimmer"),
+    *("verse", "marin", "cedar"),
+)
+JSON, EVENTS = "application/json", "text/event-stream"
+
+
+class Body(pydantic.BaseModel):
+    """Parameters that we don't know are let pass, as OpenAI keeps adding more."""
+
+    model_config = pydantic.ConfigDict(allow_inf_nan=False)
+
+
+class VoiceId(Body):
+    id: str
+
+
+class Service:
+    def __init__(self, model: SpeechGPT, limits: Limits) -> None:
+        self.model, self.engine, self.limits = model, model.engine, limits
+        self.worker = Worker(limits)
+
+    def voice(self, given: str | VoiceId, param: str) -> str:
+        """OpenAI's names go round the model's voices, from `alloy` for its default."""
+        name, own = given if isinstance(given, str) else given.id, self.model.voices
+        if name not in own and name in OPENAI_VOICES:
+            default = self.engine.folder.voice_index(None)
+            return own[(default + OPENAI_VOICES.index(name)) % len(own)]
+        try:
+            self.engine.folder.voice_index(name)
+        except ValueError as error:
+            raise Refusal(str(error), param, "invalid_value") from None
+        return name
+
+    def text(self, text: str, param: str) -> str:
+        if len(text) > (limit := self.limits.max_characters):
+            message = f"the text has {len(text)} characters; the limit is {limit}"
+            raise Refusal(message, param, "string_above_max_length")
+        try:
+            return checked_text(text)
+        except ValueError as error:
+            raise Refusal(str(error), param, "invalid_value") from None
+
+    def audio(self, data: bytes | str, param: str, seconds_used: float = 0) -> np.ndarray:
+        """Decode a file, or its base64."""
+        try:
+            data = base64.b64decode(data) if isinstance(data, str) else data
+        except ValueError:
+            raise Refusal("the audio is not base64", param, "invalid_value") from None
+        limit = self.limits.max_audio_seconds
+        try:
+            return decode_audio(io.BytesIO(data), "the audio", limit - seconds_used)
+        except TooLong:
+            message = f"the audio is over the limit of {limit:g} seconds"
+            raise Refusal(message, param, "audio_too_long") from None
+        except ValueError as error:
+            raise Refusal(str(error), param, "invalid_value") from None
+
+
+async def respond(
+    request: Request, parts: Iterator[bytes], media_type: str, streamed: bool
+) -> Response:
+    """Make `parts` on the model's thread. An empty one is a moment for others to have a turn."""
+    made = (part async for part in request.scope["run"](parts) if part)
+    if not streamed:
+        return Response(b"".join([part async for part in made]), media_type=media_type)
+    first = await anext(made, b"")  # until then, a mistake can still set the status
+
+    async def whole() -> AsyncIterator[bytes]:
+        yield first
+        async for part in made:
+            yield part
+
+    return StreamingResponse(whole(), media_type=media_type, headers={"X-Accel-Buffering": "no"})
+
+
+def as_json(value: Any) -> bytes:
+    return json.dumps(value).encode()
+
+
+def as_event(value: Any) -> bytes:
+    return b"data: " + as_json(value) + b"\n\n"
+
+
+def as_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,91 @@
+"""`/v1/audio/transcriptions`."""
+
+import html
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+from starlette.requests import Request
+from starlette.responses import Response
+
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE
+from espnet_speechgpt.inference.streams import Segment, hear
+from espnet_speechgpt.prompt.conversation import Task
+from espnet_speechgpt.prompt.pieces import join_clauses
+from espnet_speechgpt.serve.errors import Refusal
+from espnet_speechgpt.serve.service import EVENTS, JSON, Body, Service, as_event, as_json, respond
+
+
+class TranscriptionRequest(Body):
+    model: str
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    language: str | None = None
+    stream: bool = False
+
+
+async def create_transcription(service: Service, request: Request) -> Response:
+    async with request.form(max_files=1) as form:
+        if not isinstance(file := form.get("file"), UploadFile):
+            message = "file: upload the audio in a multipart form"
+            raise Refusal(message, "file", "missing_required_parameter")
+        body, data = TranscriptionRequest.model_validate(dict(form)), await file.read()
+        if "word" in form.getlist("timestamp_granularities[]"):
+            message = "this model gives the times of segments, not of words"
+            raise Refusal(message, "timestamp_granularities", "unsupported_value")
+    clip, manifest = await run_in_threadpool(service.audio, data, "file"), service.engine.manifest
+    segments = hear(service.engine, clip, manifest.instructions[Task.ASR], manifest.sampling)
+    if body.stream:
+        return await respond(request, _events(segments), EVENTS, streamed=True)
+
+    def parts() -> Iterator[bytes]:
+        heard = []
+        for segment in segments:
+            heard.append(segment)
+            yield b""
+        language = manifest.language or body.language or "unknown"
+        yield _written(heard, body.response_format, len(clip) / SAMPLE_RATE, language)
+
+    media_type = JSON if body.response_format.endswith("json") else "text/plain"
+    return await respond(request, parts(), media_type, streamed=False)
+
+
+def _events(segments: Iterator[Segment]) -> Iterator[bytes]:
+    text = ""
+    for segment in segments:
+        sent, text = text, join_clauses([text, segment.text])
+        yield as_event({"type": "transcript.text.delta", "delta": text[len(sent) :]})
+    yield as_event({"type": "transcript.text.done", "text": text})
+
+
+def _written(segments: list[Segment], form: str, seconds: float, language: str) -> bytes:
+    text = join_clauses(segment.text for segment in segments)
+    if form == "text":
+        return f"{text}\n".encode()
+    if form in ("srt", "vtt"):
+        return _subtitles(segments, form).encode()
+    fields: dict[str, Any] = {"text": text, "usage": {"type": "duration", "seconds": seconds}}
+    if form == "verbose_json":
+        fields |= {"task": "transcribe", "language": language, "duration": seconds}
+        fields["segments"] = [
+            {"id": number, "start": segment.start, "end": segment.end, "text": segment.text}
+            for number, segment in enumerate(segments)
+        ]
+    return as_json(fields)
+
+
+def _subtitles(segments: list[Segment], form: str) -> str:
+    def clock(seconds: float) -> str:
+        whole, thousandths = divmod(round(1000 * seconds), 1000)
+        point = "," if form == "srt" else "."
+        return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{thousandths:03}"
+
+    written = "WEBVTT\n\n" if form == "vtt" else ""
+    for number, (start, end, text, _) in enumerate(segments, 1):
+        line = " ".join(text.split())
+        times = f"{clock(start)} --> {clock(end)}"
+        if form == "srt":
+            written += f"{number}\n{times}\n{line}\n\n"
+        else:
+            written += f"{times}\n{html.escape(line, quote=False)}\n\n"
+    return written

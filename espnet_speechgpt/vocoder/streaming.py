@@ -1,0 +1,42 @@
+"""Vocoding speech while its units still arrive, with the samples that the whole would give."""
+
+from typing import cast
+
+import torch
+
+from espnet_speechgpt.vocoder.generator import UnitGenerator
+
+
+class VocoderStream:
+    """One utterance. Each call runs on its new part, with the context that the layers can reach."""
+
+    def __init__(self, generator: UnitGenerator, voice: int) -> None:
+        self._generator = generator
+        self._voice = torch.tensor([voice], device=generator.units.weight.device)
+        self._frames = self._voice.new_zeros(0)  # the unit of each
+        self._timed = 0  # units that have their frames
+        self._sent = 0  # frames that have their samples
+
+    def advance(self, units: list[int], last: bool) -> torch.Tensor:
+        """Given all the units so far, the samples that no later unit can change."""
+        self._time(units, last)
+        reach = cast(int, self._generator.head.reach)
+        ready = len(self._frames) - (0 if last else reach)
+        if ready <= self._sent:
+            return torch.zeros(0)
+        first = max(0, self._sent - reach)
+        samples = self._generator(self._frames[None, first:], self._voice)
+        by_frame = samples.view(len(self._frames) - first, -1)
+        new, self._sent = by_frame[self._sent - first : ready - first], ready
+        return new.flatten().clamp(-1, 1)
+
+    def _time(self, units: list[int], last: bool) -> None:
+        reach = self._generator.duration_predictor.reach
+        ready = len(units) - (0 if last else reach)
+        if ready > self._timed:
+            first = max(0, self._timed - reach)
+            window = self._voice.new_tensor(units[first:])
+            new = slice(self._timed - first, ready - first)
+            durations = self._generator.durations(window, self._voice)[new]
+            self._frames = torch.cat([self._frames, window[new].repeat_interleave(durations)])
+            self._timed = ready

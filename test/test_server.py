@@ -1,0 +1,165 @@
+"""The server's limits and guards."""
+
+import base64
+import json
+import socket
+from contextlib import ExitStack
+
+import numpy as np
+import openai
+import pytest
+from dummies import say
+from serving import as_file, serving
+
+from espnet_speechgpt.bin.speechgpt import main
+from espnet_speechgpt.inference.memory import Memory
+
+pytestmark = pytest.mark.xdist_group("talker")
+CHAT, JOIN = "/v1/chat/completions", "/gradio_api/queue/join"
+QUESTION = {"model": "any", "messages": [{"role": "user", "content": "green"}]}
+
+
+@pytest.fixture(scope="module")
+def served(talking):
+    limits = {"max_upload_mb": 1, "max_audio_seconds": 2, "max_active": 1, "max_queue": 1}
+    with serving(talking, **limits) as running:
+        yield running
+
+
+def post_and_wait(served, path, body, length=None):
+    """A client that has sent a request. Closing it is a disconnect."""
+    connection = socket.create_connection(("127.0.0.1", int(served.url.rpartition(":")[2])), 30)
+    data = json.dumps(body).encode()
+    head = (
+        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(data)}\r\n\r\n"
+    )
+    connection.sendall(head.encode() + data)
+    return connection
+
+
+def test_limits_are_enforced_without_waiting_for_the_model(served):
+    hour_of_silence = as_file(np.zeros(3600, "f4"), rate=1)
+    with served.stalled():
+        with post_and_wait(served, CHAT, {}, length=2**40) as connection:
+            assert b" 413 " in connection.recv(99)  # before the body is sent
+        unsized = (b" " * 2**16 for _ in range(17))
+        assert served.http.post(CHAT, content=unsized).status_code == 413
+        for file in (hour_of_silence, as_file(np.zeros(32001, "f4"), format="FLAC")):
+            with pytest.raises(openai.BadRequestError, match="limit of 2 seconds"):
+                served.client.audio.transcriptions.create(model="any", file=file)
+        with pytest.raises(openai.BadRequestError, match="the limit is 4096"):
+            served.client.audio.speech.create(model="any", voice="ann", input="a" * 4097)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_full_queue_refuses_until_a_client_goes(served, stream):
+    with served.stalled(), ExitStack() as clients:
+        for _ in range(2):
+            clients.enter_context(post_and_wait(served, CHAT, QUESTION | {"stream": stream}))
+        served.until_requests(2)
+        with pytest.raises(openai.RateLimitError, match="busy") as raised:
+            served.client.chat.completions.create(**QUESTION)
+        assert raised.value.response.headers["retry-after"] == "1"
+        clients.close()
+        served.until_requests(0)
+    assert served.http.post(CHAT, json=QUESTION).status_code == 200
+
+
+def test_a_disconnect_in_the_middle_stops_the_model(served, monkeypatch):
+    passes, honest = [], Memory.read
+    monkeypatch.setattr(Memory, "read", lambda *given: passes.append(1) or honest(*given))
+    sentences = 1000
+    speech = {"model": "any", "voice": "ann", "input": "red\n" * sentences}
+    with post_and_wait(served, "/v1/audio/speech", speech) as connection:
+        assert b" 200 " in connection.recv(99)
+    served.until_requests(0)
+    assert served.http.post(CHAT, json=QUESTION).status_code == 200  # the one slot is free
+    assert len(passes) < sentences
+
+
+def test_a_stalled_upload_loses_its_place(served, monkeypatch):
+    monkeypatch.setattr("espnet_speechgpt.serve.intake.STALLED_SECONDS", 0.1)
+    with post_and_wait(served, CHAT, {}, length=99) as connection:
+        assert b" 408 " in connection.recv(99)
+    served.until_requests(0)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "http://other.test"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Host": "other.test", "Origin": "http://other.test"},
+        {"Host": "127.0.0.1.other.test"},
+    ],
+)
+def test_another_sites_page_is_refused(served, headers):
+    for method, path in (("POST", CHAT), ("POST", JOIN), ("OPTIONS", CHAT), ("GET", "/config")):
+        response = served.http.request(method, path, json=QUESTION, headers=headers)
+        assert response.status_code == 403
+        assert "access-control-allow-origin" not in response.headers
+
+
+def test_the_servers_own_page_and_a_link_to_it_are_let_in(served):
+    assert served.http.post(CHAT, json=QUESTION, headers={"Origin": served.url}).is_success
+    link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document", "Host": "[::1]:80"}
+    assert served.http.get("/", headers=link).is_success
+    assert served.http.get("/", headers=link | {"Sec-Fetch-Dest": "iframe"}).status_code == 403
+
+
+def test_no_path_or_url_in_a_request_is_opened(served, tmp_path):
+    (path := tmp_path / "question.wav").write_bytes(as_file(say("red")))
+    with socket.create_server(("127.0.0.1", 0)) as bystander:
+        url = f"http://127.0.0.1:{bystander.getsockname()[1]}/question.wav"
+        for place in (str(path), url):
+            playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{place}\n#EXT-X-ENDLIST\n"
+            part = {"type": "input_audio", "input_audio": {"data": place, "format": "wav"}}
+            file = {"path": place, "url": place, "meta": {"_type": "gradio.FileData"}}
+            form = {"url": "/v1/audio/transcriptions", "data": {"model": "any"}}
+            refused = [
+                served.http.post(**form, files={"file": (None, place)}),
+                served.http.post(**form, files={"file": ("a.m3u8", playlist.encode())}),
+                served.http.post(
+                    CHAT, json=QUESTION | {"messages": [{"role": "user", "content": [part]}]}
+                ),
+                served.http.post(JOIN, json={"data": [file, "", "ann", None], "fn_index": 0}),
+                served.http.post("/gradio_api/upload", files={"files": b"RIFF"}),
+                *(served.http.get(f"/gradio_api/{way}={place}") for way in ("file", "proxy")),
+            ]
+            assert [response.status_code for response in refused] == [400] * 4 + [404] * 3
+        bystander.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            bystander.accept()
+
+
+def test_a_key_guards_the_api_and_the_page(talking):
+    with serving(talking, "sesame") as served:
+        assert served.client.chat.completions.create(**QUESTION).choices
+        with pytest.raises(openai.AuthenticationError, match="missing or wrong"):
+            served.client.with_options(api_key="sesam").models.list()
+        wrong = ["", "Bearer", "Basic ?", "Basic " + base64.b64encode(b"sesame:").decode(), b"\xff"]
+        for path in ("/", "/config", "/gradio_api/queue/data", "/v1/models", "/health/"):
+            for given in wrong:
+                assert served.http.get(path, headers={"Authorization": given}).status_code == 401
+        assert served.http.get("/").headers["www-authenticate"].startswith("Basic")
+        assert served.http.get("/", auth=("any", "sesame"), headers={"Host": "gpu7"}).is_success
+        assert served.http.get("/health").is_success
+
+
+def test_a_bad_address_is_refused_before_the_model_loads(capsys, monkeypatch):
+    monkeypatch.delenv("SPEECHGPT_API_KEY", raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for words, cause in (
+            (["--host", "0.0.0.0"], "needs a key: set SPEECHGPT_API_KEY"),
+            (["--host", "0.0.0.0", "--api-key", ""], "not empty"),
+            (["--port", str(taken.getsockname()[1])], "Address already in use"),
+            (["--port", "70000"], "from 0 to 65535"),
+            (["--max-queue", "-1"], "max_queue"),
+        ):
+            with pytest.raises(SystemExit):
+                main(["serve", "--model", "gone", *words])
+            (line,) = capsys.readouterr().err.splitlines()
+            assert cause in line
