@@ -57,11 +57,24 @@ def test_interactive_chat_survives_a_mistyped_path(speechgpt, monkeypatch):
 @pytest.mark.parametrize(
     "line, path",
     [
-        *((name, name) for name in ("q.wv", "a/q", "./q", "/tmp/my q", "my q.wva", "notes.txt")),
+        *(
+            (name, name)
+            for name in ("q.wv", "a/q", "./q", "/tmp/my q", "my q.wva", "q.wav.", "notes.txt")
+        ),
         ("C:\\q\\it's.WAV", "C:\\q\\it's.WAV"),
         *((line, "/a b.wav") for line in ("'/a b.wav'", "/a\\ b.wav", "file:///a%20b.wav")),
         *((line, None) for line in ("Hello.", "3.14", "1/2", "and/or?", "Is it a .wav", "'tis so")),
-        *((line, None) for line in ("What is node.js", "Add 1/2 and 1/4.", "U.S.", "", "hello")),
+        *(
+            (line, None)
+            for line in (
+                "What is node.js",
+                "Add 1/2 and 1/4.",
+                "U.S.",
+                "你/我" * 9999 + "？",
+                "",
+                "hello",
+            )
+        ),
     ],
 )
 def test_a_line_is_a_path_or_a_question(line, path):

@@ -15,7 +15,10 @@ from dummies import say
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin.speechgpt import main
 from espnet_speechgpt.inference.answering import Question, answer_all
+from espnet_speechgpt.inference.streams import Speaker, Voice
 from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.prompt.conversation import Task
+from espnet_speechgpt.prompt.grammar import Limits, ReplyGrammar
 
 pytestmark = pytest.mark.xdist_group("talker")
 KINDS = ("transcript", "text", "audio", "reply")
@@ -69,6 +72,19 @@ def test_a_stream_adds_up_to_the_offline_reply(request, name, asked, chunk):
     np.testing.assert_allclose(np.concatenate(pieces(events, "audio")), offline.audio, atol=1e-4)
     assert pieces(events, "reply") == [events[-1].reply]
     assert events[-1].reply.finish_reason == offline.finish_reason
+
+
+def test_speech_starts_before_its_span_ends_and_comes_in_growing_chunks(talking):
+    template, units = talking.engine.decoder.template, [n % 10 for n in range(200)]
+    grammar = ReplyGrammar(template, Task.TTS, Limits(999, 9, 9, len(units)))
+    speaker, chunks = Speaker(talking.engine, Voice(0)), {}
+    for count, token in enumerate(template.vocabulary.encode_units(units), 1):
+        grammar.advance(token)
+        chunks |= {count: audio for audio in speaker.follow(grammar)}
+    assert np.diff(list(chunks))[:-1].tolist() == [14, 21, 32, 40, 40]
+    assert min(map(len, chunks.values())) >= 9 * 320
+    whole = talking.engine.vocode([units], 0)
+    np.testing.assert_allclose(np.concatenate(list(chunks.values())), whole, atol=1e-4)
 
 
 def test_each_clause_is_spoken_before_the_next_is_written(talking):

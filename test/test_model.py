@@ -88,6 +88,11 @@ def test_a_seed_fixes_the_reply(model):
     assert not np.array_equal(first, other)
 
 
+@pytest.mark.parametrize("tiny", ["temperature", "top_p"])
+def test_a_tiny_setting_is_greedy(model, tiny):
+    assert model.chat("red", **{tiny: 1e-300}).text == ANSWERS["red"]
+
+
 def test_a_continuation_starts_with_the_recording(model):
     alone, longer = model.resynthesize(heard("red")), model.continue_speech(heard("red"))
     assert len(longer.audio) >= len(alone.audio) + 15 * 320

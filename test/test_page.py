@@ -90,7 +90,7 @@ def test_typing_uploading_examples_and_clearing(page, talking):
     upload(page, as_file(say("black")))
     expect_chat(page, "red", OPENINGS["red"], "black", FOLLOW_UPS["red"])
 
-    page.get_by_role("button", name="Clear the conversation").click()
+    page.get_by_role("button", name="Clear", exact=True).click()
     expect_chat(page)
     page.get_by_role("button", name="green").click()
     expect_chat(page, "green", OPENINGS["green"])

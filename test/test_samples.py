@@ -136,6 +136,12 @@ def test_a_much_recorded_message_keeps_a_few_takes_from_all_over():
     assert max(exchange.question_takes) > [2500]
 
 
+def test_answers_can_keep_to_one_take():
+    pairs, dialogues = [Pair(str(n), "Yes", "ann") for n in range(3)], [[Exchange("yes", "Yes.")]]
+    ((made,),) = from_recordings(dialogues, pairs, [], Normalizer(), Counter(), answer_takes=1)
+    assert (made.question_takes, made.clauses) == ([[0], [1], [2]], [("Yes.", [[0]])])
+
+
 def test_a_dialogue_ends_before_its_first_answer_of_35_words():
     short, long = (Exchange("Why?", "word " * count) for count in (34, 35))
     counts = Counter()

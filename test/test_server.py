@@ -2,9 +2,13 @@
 
 import base64
 import json
+import signal
 import socket
+import subprocess
+import sys
 from contextlib import ExitStack
 
+import httpx
 import numpy as np
 import openai
 import pytest
@@ -77,6 +81,16 @@ def test_a_disconnect_in_the_middle_stops_the_model(served, monkeypatch):
     assert len(passes) < sentences
 
 
+def test_a_fault_of_ours_is_logged_and_the_server_goes_on(served, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(Memory, "read", lambda *given: 1 / 0)
+        with pytest.raises(openai.InternalServerError, match="its log has the cause"):
+            served.client.chat.completions.create(**QUESTION)
+    served.until_requests(0)
+    assert "ZeroDivisionError" in caplog.text
+    assert served.http.post(CHAT, json=QUESTION).status_code == 200
+
+
 def test_a_stalled_upload_loses_its_place(served, monkeypatch):
     monkeypatch.setattr("espnet_speechgpt.serve.intake.STALLED_SECONDS", 0.1)
     with post_and_wait(served, CHAT, {}, length=99) as connection:
@@ -147,6 +161,30 @@ def test_a_key_guards_the_api_and_the_page(talking):
         assert served.http.get("/").headers["www-authenticate"].startswith("Basic")
         assert served.http.get("/", auth=("any", "sesame"), headers={"Host": "gpu7"}).is_success
         assert served.http.get("/health").is_success
+
+
+def test_the_command_serves_with_its_options_and_calls_nobody(talker, tmp_path):
+    script = (
+        "import sys; from espnet_speechgpt.bin.speechgpt import main;"
+        "outward = ('socket.connect', 'socket.getaddrinfo', 'socket.sendto');"
+        "sys.addaudithook(lambda name, args: name in outward and print(name, args, flush=True));"
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); main()"
+    )
+    words = ["serve", "--model", talker.exp / "model", "--port", "0", "--json"]
+    command = [sys.executable, "-c", script, *words, "--max-answer-tokens", "1"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout.readline().startswith("socket.getaddrinfo ('127.0.0.1', 0,")
+            url = json.loads(server.stdout.readline())["url"]
+            with httpx.Client(base_url=url, trust_env=False, timeout=60) as http:
+                assert http.get("/").is_success
+                (choice,) = http.post(CHAT, json=QUESTION).json()["choices"]
+            assert (choice["message"]["content"], choice["finish_reason"]) == ("black", "length")
+            server.send_signal(signal.SIGINT)
+            assert (server.wait(60), server.stdout.read()) == (130, "")
+        finally:
+            server.kill()
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_bad_address_is_refused_before_the_model_loads(capsys, monkeypatch):

@@ -20,8 +20,8 @@ from espnet_speechgpt.inference.reply import Event
 
 CLEAR = "/clear"
 _STARTS_AS_PATH = re.compile(r"(\.{0,2}|~\w*)/|[A-Za-z]:\\")
-_ONE_WORD_PATH = re.compile(r"\S*[^\W\d]\S*[/\\]\S*[^\s.?!]|\S*\w\.[A-Za-z]\w*")
-_SUFFIX = re.compile(r"\w(\.\w+)$")
+_ONE_WORD_PATH = re.compile(r"(?=\S*[^\W\d])(?=\S*[/\\])\S*[\w/]|\S*\w\.[A-Za-z]\w*")
+_SUFFIX = re.compile(r"\w(\.\w+)[.,;]?$")
 
 
 def converse(ask: Callable[[str | None, Path | None], None], clear: Callable[[], None]) -> None:
@@ -54,7 +54,10 @@ def as_path(line: str) -> Path | None:
     suffix = _SUFFIX.search(name)
     near_audio = suffix and difflib.get_close_matches(suffix[1].lower(), AUDIO_SUFFIXES, 1, 0.7)
     meant = near_audio or _STARTS_AS_PATH.match(name) or _ONE_WORD_PATH.fullmatch(name)
-    return Path(os.path.expanduser(name)) if meant and not line.endswith("?") else None  # noqa: PTH111
+    # pathlib raises on a name that is too long, and on `~` before an unknown user.
+    if line.endswith("?") or not (meant or os.path.isfile(name)):  # noqa: PTH113
+        return None
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def printing(events: Iterable[Event]) -> Generator[Event]:

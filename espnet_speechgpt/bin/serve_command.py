@@ -1,19 +1,21 @@
 """`speechgpt serve`."""
 
 import argparse
+import json
 import os
 import sys
 from importlib.util import find_spec
 
 from espnet_speechgpt.serve.address import KEY_VARIABLE, bind, url_of
 from espnet_speechgpt.serve.limits import Limits
+from espnet_speechgpt.zoo.manifest import Sampling
 
 _EXTRA = ("fastapi", "gradio", "python_multipart", "uvicorn")
 
 
-def add_command(commands: argparse._SubParsersAction, loading: argparse.ArgumentParser) -> None:
+def add_command(commands: argparse._SubParsersAction, common: argparse.ArgumentParser) -> None:
     meaning = "serve OpenAI's audio and chat API, and a web page"
-    parser = commands.add_parser("serve", parents=[loading], help=meaning, description=meaning)
+    parser = commands.add_parser("serve", parents=[common], help=meaning, description=meaning)
     parser.set_defaults(run_alone=serve)
     parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs an API key")
     parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
@@ -31,6 +33,8 @@ def serve(args: argparse.Namespace) -> None:
     if not all(map(find_spec, _EXTRA)):
         raise ValueError('serving needs the serve extra: pip install "/path/to/checkout[serve]"')
     api_key = os.environ.get(KEY_VARIABLE) or None if args.api_key is None else args.api_key
+    # torch's CPU kernels are built anew for each length of audio. Keeping 1024 took 0.8 GB.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
     with bind(args.host, args.port, api_key) as bound:
         from espnet_speechgpt.inference.speechgpt import SpeechGPT
 
@@ -38,8 +42,11 @@ def serve(args: argparse.Namespace) -> None:
         from espnet_speechgpt.serve.app import build_server
         from espnet_speechgpt.serve.service import Service
 
-        server = build_server(Service(model, limits), api_key)
+        sampling = {name: getattr(args, name) for name in Sampling.model_fields}
+        server = build_server(Service(model, limits, args.voice, **sampling), api_key)
         bound.listen()
         url = url_of(bound)
         print(f"The page is at {url}, and the API at {url}/v1. Ctrl-C ends.", file=sys.stderr)
+        if args.json:
+            print(json.dumps({"url": url}), flush=True)
         server.run([bound])

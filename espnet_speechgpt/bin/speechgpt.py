@@ -29,13 +29,12 @@ SAMPLING = {
 
 
 def build_parser() -> argparse.ArgumentParser:
-    loading = OneLineParser(add_help=False)
-    loading.add_argument("--model", required=True, help="a model folder or zip")
-    loading.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    loading.add_argument("--precision", choices=("auto", "float32", "bfloat16"))
-    common = OneLineParser(add_help=False, parents=[loading])
+    common = OneLineParser(add_help=False)
+    common.add_argument("--model", required=True, help="a model folder or zip")
     common.add_argument("--json", action="store_true", help="print one JSON object per input")
     common.add_argument("--voice", help="one of the model's voices")
+    common.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    common.add_argument("--precision", choices=("auto", "float32", "bfloat16"))
     for name, (kind, meaning) in SAMPLING.items():
         spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
         common.add_argument(*spellings, type=kind, help=meaning, metavar="N")
@@ -64,7 +63,7 @@ def build_parser() -> argparse.ArgumentParser:
         sub = command(name, run, meaning)
         sub.add_argument(source)
         sub.add_argument("-o", "--output", type=Path, required=True, help="a .wav or .flac file")
-    serve_command.add_command(commands, loading)
+    serve_command.add_command(commands, common)
     data_commands.add_commands(commands)
     return parser
 

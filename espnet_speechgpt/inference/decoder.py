@@ -13,6 +13,8 @@ from espnet_speechgpt.prompt.conversation import SPEECH, Request
 from espnet_speechgpt.prompt.grammar import Limits, ReplyGrammar
 from espnet_speechgpt.zoo.manifest import Sampling
 
+GREEDY_BELOW = 1e-6  # a far smaller temperature rounds to 0, and dividing by it gives NaN
+
 
 @dataclass
 class _Stream:
@@ -22,11 +24,11 @@ class _Stream:
 
 
 def sample(logits: torch.Tensor, sampling: Sampling, generator: torch.Generator) -> int:
-    if sampling.temperature == 0:
+    if sampling.temperature < GREEDY_BELOW:
         return int(logits.argmax())
     top, ids = logits.topk(min(sampling.top_k or len(logits), len(logits)))
     probabilities = ((top - top[0]) / sampling.temperature).softmax(0)
-    probabilities[probabilities.cumsum(0) - probabilities >= sampling.top_p] = 0
+    probabilities[1:][probabilities.cumsum(0)[:-1] >= sampling.top_p] = 0
     return int(ids[torch.multinomial(probabilities, 1, generator=generator)])
 
 

@@ -1,5 +1,6 @@
 """Text and audio, taken from a reply while it is being decoded."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,17 +10,20 @@ from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.pauses import is_silent
 from espnet_speechgpt.inference.engine import Engine
 from espnet_speechgpt.inference.reply import Usage
-from espnet_speechgpt.prompt.conversation import SPEECH, Task
+from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.prompt.grammar import ReplyGrammar
 from espnet_speechgpt.vocoder.streaming import VocoderStream
 from espnet_speechgpt.zoo.manifest import Sampling
 
-CHUNK_UNITS = 20  # about half a second of speech
+CHUNK_UNITS = 40  # about a second of speech
+# The first chunk is small, to be soon. Each lasts while the next is made, and larger ones spare
+# the vocoder some of the context that it goes over again.
+FIRST_CHUNK_UNITS, CHUNK_GROWTH = 9, 1.5
 
 
 class Voice(NamedTuple):
     number: int  # among the vocoder's voices
-    chunk_units: int | None = CHUNK_UNITS  # vocoded at once; None waits for a span's end
+    chunk_units: int | None = CHUNK_UNITS  # the most vocoded at once; None waits for a span's end
 
 
 class Chunk(NamedTuple):
@@ -41,27 +45,26 @@ class Speaker:
     def __init__(self, engine: Engine, voice: Voice) -> None:
         self._engine, self._voice = engine, voice
         self._spans = 0  # that are done
+        self._chunk = min(FIRST_CHUNK_UNITS, voice.chunk_units or 0)
         self._start_span()
 
     def follow(self, grammar: ReplyGrammar) -> Iterator[np.ndarray]:
         """What is new since the last call."""
         for units in grammar.speeches()[self._spans :]:
-            yield from self._vocode(units, last=True)
+            yield self._engine.vocode_more(self._stream, units, last=True)
             self._spans += 1
             self._start_span()
-        chunk, span = self._voice.chunk_units, grammar.open_span()
-        if chunk and span and span.name == SPEECH and len(span.content) >= self._units + chunk:
-            assert isinstance(span.content, list)
-            yield from self._vocode(span.content, last=False)
+        most, span = self._voice.chunk_units, grammar.open_span()
+        if most and span and isinstance(so_far := span.content, list):
+            settled = len(so_far) - self._stream.lookahead
+            if settled >= self._settled + self._chunk:
+                self._settled = settled
+                self._chunk = min(most, math.ceil(self._chunk * CHUNK_GROWTH))
+                yield self._engine.vocode_more(self._stream, so_far, last=False)
 
     def _start_span(self) -> None:
         self._stream = VocoderStream(self._engine.vocoder.generator, self._voice.number)
-        self._units = 0  # that the stream has seen
-
-    def _vocode(self, units: list[int], last: bool) -> Iterator[np.ndarray]:
-        self._units = len(units)
-        if len(samples := self._engine.vocode_more(self._stream, units, last)):
-            yield samples
+        self._settled = 0  # units whose audio is sure to be out
 
 
 def speak(engine: Engine, text: str, voice: Voice, sampling: Sampling) -> Iterator[Chunk]:

@@ -52,6 +52,7 @@ class SpeakingSettings(Settings):
 
     means: Literal["recordings", "text2unit", "tts"] | None = None  # by default, what is set up
     word_limit: PositiveInt | None = 35  # an answer must have fewer words
+    answer_takes: PositiveInt | None = None  # for recordings: how many of an answer's are used
     beam: PositiveInt = 5  # for text2unit
     piper_voices: list[str] = Field(default_factory=list)  # for tts
     commands: list[str] = Field(default_factory=list)  # for tts: text on stdin, audio on stdout

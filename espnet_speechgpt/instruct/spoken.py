@@ -60,6 +60,7 @@ def from_recordings(
     normalize: Normalizer,
     counts: Counter[str],
     interleaved: bool = False,
+    answer_takes: int | None = None,
 ) -> Iterator[SpokenDialogue]:
     """A message's speech is any recording with the same normalised transcript.
 
@@ -85,7 +86,10 @@ def from_recordings(
                 takes[key][index] = pair.units
 
     def spoken(question: str, answer: str) -> SpokenExchange:
-        ways = ([(c, takes[normalize(c), True]) for c in way] for way in ways_to_say(answer))
+        ways = (
+            [(c, takes[normalize(c), True][:answer_takes]) for c in way]
+            for way in ways_to_say(answer)
+        )
         clauses = next((way for way in ways if all(found for _, found in way)), [])
         return SpokenExchange(question, answer, takes[normalize(question), False], clauses)
 

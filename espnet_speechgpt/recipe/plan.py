@@ -111,6 +111,7 @@ class Plan(Configuration):
         else:
             made_from |= {
                 "pairs": self._pairs(dict.fromkeys(self.recorded_in(part), 1)),
+                "answer_takes": speaking.answer_takes,
                 "reply_speakers": self.instruct_settings.reply_speakers,
                 "normalizer": self._normalizer,
             }

@@ -42,6 +42,7 @@ def _speak(plan: Plan, part: str, folder: Path) -> None:
             plan.language.normalizer,
             counts,
             settings.interleaved,
+            settings.speaking.answer_takes,
         )
     else:
         made = _from_jobs(plan, dialogues, folder, counts)

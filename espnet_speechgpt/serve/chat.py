@@ -13,7 +13,7 @@ from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.inference.answering import Question, history_room, stream_answer
 from espnet_speechgpt.inference.memory import Memory
 from espnet_speechgpt.inference.reply import Event
-from espnet_speechgpt.inference.streams import Voice, hear
+from espnet_speechgpt.inference.streams import hear
 from espnet_speechgpt.prompt.conversation import Exchange, Task
 from espnet_speechgpt.prompt.pieces import join_clauses
 from espnet_speechgpt.serve.completions import CompletionWriter
@@ -97,11 +97,8 @@ class _Turn:
 
     def __init__(self, service: Service, answers: SpokenAnswers, body: ChatRequest) -> None:
         self._service, self._engine = service, service.engine
-        self._sampling = self._engine.manifest.sampling_with(body.sampling())
-        self._voice = None
-        if speech := body.speech():
-            name = service.voice(speech.voice, "audio.voice")
-            self._voice = Voice(self._engine.folder.voice_index(name))
+        self._sampling, speech = service.sampling.changed(body.sampling()), body.speech()
+        self._voice = service.voice(speech.voice, "audio.voice") if speech else None
         self._earlier, asked = read_messages(body.messages, service, answers)
         self._seconds = 0.0  # of audio decoded so far
         self._text = asked.text

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from espnet_speechgpt.inference.reply import Event, Reply, Usage
+from espnet_speechgpt.inference.reply import Event, Reply
 from espnet_speechgpt.serve.encoding import Encoder
 from espnet_speechgpt.serve.messages import SpokenAnswers
 from espnet_speechgpt.serve.service import (
@@ -98,6 +98,8 @@ def _heard(reply: Reply) -> dict[str, Any]:
     return {} if reply.transcript is None else {"question_transcript": reply.transcript}
 
 
-def _usage(reply: Reply) -> dict[str, int]:
-    read, _, made = reply.usage or Usage()
+def _usage(reply: Reply) -> dict[str, int] | None:
+    if not reply.usage:
+        return None
+    read, _, made = reply.usage
     return {"prompt_tokens": read, "completion_tokens": made, "total_tokens": read + made}

@@ -30,7 +30,6 @@ FORMATS = {
     "wav": Format("wav", "pcm_s16le", "audio/wav", streams=False),
     "pcm": Format("s16le", "pcm_s16le", "audio/pcm"),
 }
-_OPTIONS = {"fflags": "+bitexact", "flush_packets": "1", "page_duration": "100000"}
 
 
 class _Pipe(io.BytesIO):
@@ -50,7 +49,9 @@ class Encoder:
     def __init__(self, name: str, speed: float = 1) -> None:
         form, self._graph, self._samples = FORMATS[name], _filters(speed), 0
         self._file = _Pipe() if form.streams else io.BytesIO()
-        self._container = av.open(self._file, "w", form.container, container_options=_OPTIONS)
+        options = {"fflags": "+bitexact", "flush_packets": "1"}  # the same bytes, and at once
+        options |= {"page_duration": "100000"} if form.container == "ogg" else {}  # microseconds
+        self._container = av.open(self._file, "w", form.container, container_options=options)
         self._stream = cast(
             av.AudioStream, self._container.add_stream(form.codec, RATE, layout="mono")
         )

@@ -54,18 +54,23 @@ class Intake:
         unread.put_nowait({"type": "http.request", "body": scope["body"]})
 
         async def send_in_time(message: Message) -> None:
+            if message["type"] == "http.response.body" and not message.get("more_body"):
+                gone.cancel()  # a finished response looks like a disconnect too
             try:
                 await asyncio.wait_for(send(message), STALLED_SECONDS)
             except TimeoutError:
                 serving.cancel()
 
+        async def stop_when_gone() -> None:
+            await receive()  # after the body, only a disconnect can come
+            serving.cancel()
+
         serving = asyncio.ensure_future(self._app(scope, unread.get, send_in_time))
-        gone = asyncio.ensure_future(receive())  # after the body, only a disconnect can come
+        gone = asyncio.create_task(stop_when_gone())
         try:
-            await asyncio.wait([serving, gone], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([serving])
         finally:
             gone.cancel()
             serving.cancel()
-        await asyncio.wait([serving])
         if not serving.cancelled():
             serving.result()  # a fault of ours is raised, and so logged

@@ -5,6 +5,7 @@ import html
 import secrets
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,20 +60,23 @@ def mount_page(app: FastAPI, service: Service, app_options: dict[str, Any]) -> N
 
 
 def _build(service: Service) -> gr.Blocks:
-    manifest = service.engine.manifest
+    manifest, voices = service.engine.manifest, service.model.voices
 
     async def ask(
-        text: str, recording: str, voice: str, visit: _Visit | None
-    ) -> AsyncIterator[tuple[Any, ...]]:
-        visit = visit or _Visit(service.model.conversation())
+        text: str, audio: str, voice: str, visit: _Visit | None, from_box: bool = False
+    ) -> AsyncIterator[dict[Any, Any]]:
+        visit = visit or _Visit(service.model.conversation(**service.sampling.model_dump()))
+        yield {state: visit, recording: ""}  # Gradio would hold on to the recording
+        emptied = {typed: ""} if from_box else {}  # once the question is taken
         try:
-            async for speech in _answer(service, visit, text, recording, voice):
-                yield visit, visit.shown, speech, ""
+            async for speech in _answer(service, visit, text, audio, voice):
+                yield {chat: visit.shown, controls: speech, **emptied}
+                emptied = {}
         except ValueError as error:
             raise gr.Error(html.escape(str(error)), print_exception=False) from None
 
     with gr.Blocks(title="SpeechGPT", analytics_enabled=False) as page:
-        visit, recording = gr.State(), gr.Textbox(visible=False)
+        state, recording = gr.State(), gr.Textbox(visible=False)
         gr.Markdown("# SpeechGPT\nTalk, upload a recording, or type. It answers in speech.")
         chat = gr.Chatbot(
             show_label=False, render_markdown=False, buttons=[], height=380, elem_id="chat"
@@ -81,47 +85,37 @@ def _build(service: Service) -> gr.Blocks:
             typed = gr.Textbox(
                 placeholder="Type a question", label="Question", submit_btn="Send", scale=4
             )
-            voice = gr.Dropdown(service.model.voices, value=manifest.voice, label="Voice")
-        with gr.Row(equal_height=True):
+            voice = gr.Dropdown(voices, value=voices[service.default_voice], label="Voice")
+        with gr.Row():
             controls = gr.HTML(
                 html_template=_CONTROLS,
                 js_on_load=(_HERE / "page.js").read_text(encoding="utf-8"),
                 apply_default_css=False,
                 elem_id="controls",
-                scale=4,
+                scale=1,
                 sample_rate=SAMPLE_RATE,
                 max_seconds=service.limits.max_audio_seconds,
                 max_bytes=service.limits.max_upload_bytes * 3 // 4 - 1000,  # before base64
             )
-            clear = gr.Button("Clear the conversation")
+            clear = gr.Button("Clear", scale=0, min_width=110)
         with gr.Row(elem_id="examples"):
             examples = [gr.Button(text, size="sm", scale=0) for text in manifest.examples]
 
-        # Gradio holds on to an input's last value, so the recording is emptied as an output.
         turn: dict[str, Any] = {
-            "fn": ask,
-            "outputs": [visit, chat, controls, recording],
+            "outputs": [state, recording, chat, controls, typed],
             "show_progress": "hidden",
             "concurrency_limit": None,  # the worker has the queue
             "trigger_mode": "multiple",
         }
-        given = [recording, voice, visit]
+        rest = [recording, voice, state]
+        with_recording = "(_, __, ...rest) => ['', window.takeRecording(), ...rest]"
         asking = [
-            typed.submit(**turn, inputs=[typed, *given]),
-            controls.submit(
-                **turn,
-                inputs=[typed, *given],
-                js="(_, __, ...rest) => ['', window.takeRecording(), ...rest]",
-            ),
-            *(example.click(**turn, inputs=[example, *given]) for example in examples),
+            typed.submit(partial(ask, from_box=True), [typed, *rest], **turn),
+            controls.submit(ask, [typed, *rest], js=with_recording, **turn),
+            *(example.click(ask, [example, *rest], **turn) for example in examples),
         ]
-        asking[0].success(None, outputs=typed, js="() => ''")
-        gr.on(
-            [clear.click, chat.clear],
-            lambda: (None, [], {"turn": "", "chunks": []}),
-            outputs=[visit, chat, controls],
-            cancels=asking,
-        )
+        silence = {"turn": "", "chunks": []}
+        clear.click(lambda: (None, [], silence), None, [state, chat, controls], cancels=asking)
     return page
 
 

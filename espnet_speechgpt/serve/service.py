@@ -4,6 +4,7 @@ import base64
 import io
 import json
 from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from starlette.responses import Response, StreamingResponse
 from espnet_speechgpt.corpus.audio import TooLong, decode_audio
 from espnet_speechgpt.inference.conversation import checked_text
 from espnet_speechgpt.inference.speechgpt import SpeechGPT
+from espnet_speechgpt.inference.streams import Voice
 from espnet_speechgpt.serve.errors import Refusal
 from espnet_speechgpt.serve.limits import Limits
 from espnet_speechgpt.serve.worker import Worker
@@ -37,30 +39,29 @@ class VoiceId(Body):
 
 
 class Service:
-    def __init__(self, model: SpeechGPT, limits: Limits) -> None:
+    def __init__(
+        self, model: SpeechGPT, limits: Limits, voice: str | None = None, **sampling: Any
+    ) -> None:
+        """`voice` and `sampling` take the place of the model's defaults."""
         self.model, self.engine, self.limits = model, model.engine, limits
+        self.default_voice = self.engine.folder.voice_index(voice)
+        self.sampling = self.engine.manifest.sampling_with(sampling)
         self.worker = Worker(limits)
 
-    def voice(self, given: str | VoiceId, param: str) -> str:
-        """OpenAI's names go round the model's voices, from `alloy` for its default."""
+    def voice(self, given: str | VoiceId, param: str) -> Voice:
+        """OpenAI's names go round the model's voices, from `alloy` for the default."""
         name, own = given if isinstance(given, str) else given.id, self.model.voices
         if name not in own and name in OPENAI_VOICES:
-            default = self.engine.folder.voice_index(None)
-            return own[(default + OPENAI_VOICES.index(name)) % len(own)]
-        try:
-            self.engine.folder.voice_index(name)
-        except ValueError as error:
-            raise Refusal(str(error), param, "invalid_value") from None
-        return name
+            return Voice((self.default_voice + OPENAI_VOICES.index(name)) % len(own))
+        with _about(param):
+            return Voice(self.engine.folder.voice_index(name))
 
     def text(self, text: str, param: str) -> str:
         if len(text) > (limit := self.limits.max_characters):
             message = f"the text has {len(text)} characters; the limit is {limit}"
             raise Refusal(message, param, "string_above_max_length")
-        try:
+        with _about(param):
             return checked_text(text)
-        except ValueError as error:
-            raise Refusal(str(error), param, "invalid_value") from None
 
     def audio(self, data: bytes | str, param: str, seconds_used: float = 0) -> np.ndarray:
         """Decode a file, or its base64."""
@@ -76,6 +77,14 @@ class Service:
             raise Refusal(message, param, "audio_too_long") from None
         except ValueError as error:
             raise Refusal(str(error), param, "invalid_value") from None
+
+
+@contextmanager
+def _about(param: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise Refusal(str(error), param, "invalid_value") from None
 
 
 async def respond(

@@ -7,7 +7,7 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from espnet_speechgpt.inference.streams import Voice, speak
+from espnet_speechgpt.inference.streams import speak
 from espnet_speechgpt.serve.encoding import FORMATS, Encoder
 from espnet_speechgpt.serve.service import (
     EVENTS,
@@ -32,7 +32,7 @@ class SpeechRequest(Body):
 async def create_speech(service: Service, request: Request) -> Response:
     body = SpeechRequest.model_validate_json(await request.body())
     engine, text = service.engine, service.text(body.input, "input")
-    voice = Voice(engine.folder.voice_index(service.voice(body.voice, "voice")))
+    voice = service.voice(body.voice, "voice")
     form, in_events = FORMATS[body.response_format], body.stream_format == "sse"
 
     def framed(data: bytes) -> bytes:
@@ -42,7 +42,7 @@ async def create_speech(service: Service, request: Request) -> Response:
 
     def parts() -> Iterator[bytes]:
         encoder = Encoder(body.response_format, body.speed)
-        for chunk in speak(engine, text, voice, engine.manifest.sampling):
+        for chunk in speak(engine, text, voice, service.sampling):
             yield framed(encoder.add(chunk.audio))
         yield framed(encoder.finish())
         if in_events:

@@ -34,7 +34,7 @@ async def create_transcription(service: Service, request: Request) -> Response:
             message = "this model gives the times of segments, not of words"
             raise Refusal(message, "timestamp_granularities", "unsupported_value")
     clip, manifest = await run_in_threadpool(service.audio, data, "file"), service.engine.manifest
-    segments = hear(service.engine, clip, manifest.instructions[Task.ASR], manifest.sampling)
+    segments = hear(service.engine, clip, manifest.instructions[Task.ASR], service.sampling)
     if body.stream:
         return await respond(request, _events(segments), EVENTS, streamed=True)
 

@@ -16,15 +16,17 @@ class VocoderStream:
         self._frames = self._voice.new_zeros(0)  # the unit of each
         self._timed = 0  # units that have their frames
         self._sent = 0  # frames that have their samples
+        self._reach = cast(int, generator.head.reach)
+        # The most units that a unit's audio waits for, as each lasts a frame or more.
+        self.lookahead = generator.duration_predictor.reach + self._reach
 
     def advance(self, units: list[int], last: bool) -> torch.Tensor:
         """Given all the units so far, the samples that no later unit can change."""
         self._time(units, last)
-        reach = cast(int, self._generator.head.reach)
-        ready = len(self._frames) - (0 if last else reach)
+        ready = len(self._frames) - (0 if last else self._reach)
         if ready <= self._sent:
             return torch.zeros(0)
-        first = max(0, self._sent - reach)
+        first = max(0, self._sent - self._reach)
         samples = self._generator(self._frames[None, first:], self._voice)
         by_frame = samples.view(len(self._frames) - first, -1)
         new, self._sent = by_frame[self._sent - first : ready - first], ready

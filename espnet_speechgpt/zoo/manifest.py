@@ -27,6 +27,11 @@ class Sampling(Settings):
     ctc_weight: float = Field(0, ge=0, le=1)  # the CTC side loss's say in a transcript
     seed: int = Field(0, ge=0, lt=2**63)
 
+    def changed(self, changes: dict[str, Any]) -> Self:
+        """`None` changes nothing."""
+        given = {name: value for name, value in changes.items() if value is not None}
+        return self.parse(self.model_dump() | given, "sampling")
+
 
 class InferenceSettings(Settings):
     voice: str | None = None  # the default one; unless set, the speaker with the most speech
@@ -54,8 +59,7 @@ class Manifest(Settings):
     language: str | None = None
 
     def sampling_with(self, changes: dict[str, Any]) -> Sampling:
-        given = {name: value for name, value in changes.items() if value is not None}
-        sampling = Sampling.parse(self.sampling.model_dump() | given, "sampling")
+        sampling = self.sampling.changed(changes)
         if sampling.ctc_weight and not self.trained_with_ctc:
             raise ValueError("ctc_weight must be 0: the last LM stage had no CTC side loss")
         return sampling

@@ -6,6 +6,7 @@ It fails on any status but the expected one, or if a reply differs from the one 
 import argparse
 import base64
 import io
+import json
 import random
 import re
 import subprocess
@@ -14,7 +15,6 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from threading import Thread
 from typing import Any, NamedTuple
 
 import httpx
@@ -120,16 +120,11 @@ def main() -> None:
         good, bad = calls(rng, Path(paths[id]).read_bytes(), texts[id])
         planned.append(rng.choice(bad if rng.random() < BAD_SHARE else good))
     command = [sys.executable, "-m", "espnet_speechgpt.bin.speechgpt", "serve", "--port", "0"]
-    server = psutil.Popen([*command, "--model", args.model], stderr=subprocess.PIPE, text=True)
+    command += ["--json", "--model", args.model]
+    server = psutil.Popen(command, stdout=subprocess.PIPE)
     try:
-        for line in server.stderr:
-            if url := re.search(r"http://[\d.:]+", line):
-                break
-            print(line, end="", file=sys.stderr)
-        else:
-            sys.exit("the server didn't start")
-        Thread(target=sys.stderr.writelines, args=[server.stderr], daemon=True).start()
-        with httpx.Client(base_url=url[0], timeout=600, trust_env=False) as http:
+        url = json.loads(server.stdout.readline() or sys.exit("the server didn't start"))["url"]
+        with httpx.Client(base_url=url, timeout=600, trust_env=False) as http:
             passed = load(http, server, planned, args.clients)
     finally:
         server.terminate()

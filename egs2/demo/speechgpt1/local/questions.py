@@ -16,7 +16,7 @@ SPLITS = ("train", "valid", "test")
 ROUNDS = 20
 MAX_TURNS = 4
 NEW_TOPIC = 0.35  # how often a dialogue goes on to another topic
-LINKED_REPEATS = 3  # of a follow-up that only its history explains, which is slower to learn
+LINKED_REPEATS = 4  # of a follow-up that only its history explains, which is slower to learn
 
 
 @dataclass(frozen=True)

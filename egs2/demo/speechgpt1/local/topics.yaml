@@ -257,7 +257,8 @@ longer_answers:
 greetings:
   answer: "{1}"
   train: ["{0}"]
-  takes: 4  # one wording, so more recordings of it
+  takes: 4  # one wording, so it is recorded and asked more often
+  asked: 4
   facts:
     - ["Hello.", "Hello, ask me a question."]
     - ["Good morning.", "Good morning to you."]
@@ -271,6 +272,7 @@ numbers:
   answer: "You said {0}."
   train: ["{0}."]
   takes: 6
+  asked: 4
   facts: [[zero], [one], [two], [three], [four], [five], [six], [seven], [eight], [nine], [ten],
           [eleven], [twelve], [thirteen], [fourteen], [fifteen], [sixteen], [seventeen],
           [eighteen], [nineteen], [twenty]]
