@@ -72,7 +72,7 @@ def test_transcription_formats(served, tmp_path):
     assert "".join(event.delta for event in deltas) == done.text == text
     assert len(deltas) > 1
     form = {"model": "any", "response_format": "verbose_json"}
-    files = {"file": as_file(TWO_WORDS)}
+    files = {"file": flac}
     verbose = served.http.post("/v1/audio/transcriptions", data=form, files=files).json()
     first, *_, last = verbose["segments"]
     assert (first["start"], last["end"], verbose["duration"]) == (0, 1.2, 1.2)

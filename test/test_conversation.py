@@ -80,7 +80,8 @@ def test_speech_starts_before_its_span_ends_and_comes_in_growing_chunks(talking)
     speaker, chunks = Speaker(talking.engine, Voice(0)), {}
     for count, token in enumerate(template.vocabulary.encode_units(units), 1):
         grammar.advance(token)
-        chunks |= {count: audio for audio in speaker.follow(grammar)}
+        for audio in speaker.follow(grammar):
+            chunks[count] = audio
     assert np.diff(list(chunks))[:-1].tolist() == [14, 21, 32, 40, 40]
     assert min(map(len, chunks.values())) >= 9 * 320
     whole = talking.engine.vocode([units], 0)

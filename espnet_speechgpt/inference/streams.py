@@ -64,7 +64,7 @@ class Speaker:
 
     def _start_span(self) -> None:
         self._stream = VocoderStream(self._engine.vocoder.generator, self._voice.number)
-        self._settled = 0  # units whose audio is sure to be out
+        self._settled: int = 0  # units whose audio is sure to be out
 
 
 def speak(engine: Engine, text: str, voice: Voice, sampling: Sampling) -> Iterator[Chunk]:
