@@ -1,4 +1,4 @@
-"""Cutting long recordings where the speaker pauses."""
+"""Cutting recordings where the speaker pauses."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -17,17 +17,28 @@ def is_silent(samples: np.ndarray) -> bool:
     return bool(np.abs(samples).max() < SILENCE)
 
 
+def _loudness(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The power around each step, and whether it is that of a pause."""
+    frames = samples[: len(samples) // STEP * STEP].reshape(-1, STEP)
+    power = np.convolve(np.einsum("ij,ij->i", frames, frames), np.ones(PAUSE_STEPS), "same")
+    return power, power <= PAUSE_LEVEL * np.quantile(power, 0.95)
+
+
+def trim_pauses(samples: np.ndarray) -> np.ndarray:
+    """Without the pauses at its ends, but for about 0.15 s of each."""
+    if len(samples) < PAUSE_STEPS * STEP or (quiet := _loudness(samples)[1]).all():
+        return samples
+    first, last = np.flatnonzero(~quiet)[[0, -1]]
+    return samples[first * STEP : (last + 1) * STEP if quiet[-1] else None]
+
+
 def split_audio(samples: np.ndarray, seconds: float) -> list[np.ndarray]:
     """Pieces of at most `seconds`: one if it fits, or else one for each stretch between pauses."""
     most = max(int(seconds * SAMPLE_RATE) // STEP, PAUSE_STEPS)
     steps = len(samples) // STEP
     if steps <= most:
         return [samples]
-    frames = samples[: steps * STEP].reshape(steps, STEP)
-    power = np.einsum("ij,ij->i", frames, frames)
-    power = np.convolve(power, np.ones(PAUSE_STEPS), "same")
-
-    quiet = power <= PAUSE_LEVEL * np.quantile(power, 0.95)
+    power, quiet = _loudness(samples)
     edges = np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2)
     pauses = [(start + stop) // 2 for start, stop in edges if start > 0 and stop < steps]
     cuts = [0]

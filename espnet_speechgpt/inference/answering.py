@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from espnet_speechgpt.corpus.pauses import trim_pauses
 from espnet_speechgpt.inference.engine import Engine
 from espnet_speechgpt.inference.memory import Memory
 from espnet_speechgpt.inference.reply import Event, Reply, Usage, final_reply
@@ -88,6 +89,8 @@ class _Answer:
             self.is_spoken_apart = self._voice is not None
             return
         engine.require(CHAIN_TASK_FOR[clip is not None, self._voice is not None])
+        # A microphone is open before and after the question, which a corpus's clips are not.
+        clip = None if clip is None else trim_pauses(clip)
         if clip is None:
             prompt = spans(text=text or "")
         elif len(engine.pieces(clip)) == 1:

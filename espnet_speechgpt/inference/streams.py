@@ -45,6 +45,7 @@ class Speaker:
     def __init__(self, engine: Engine, voice: Voice) -> None:
         self._engine, self._voice = engine, voice
         self._spans = 0  # that are done
+        self._settled = 0  # units of the open one whose audio is sure to be out
         self._chunk = min(FIRST_CHUNK_UNITS, voice.chunk_units or 0)
         self._start_span()
 
@@ -64,7 +65,7 @@ class Speaker:
 
     def _start_span(self) -> None:
         self._stream = VocoderStream(self._engine.vocoder.generator, self._voice.number)
-        self._settled: int = 0  # units whose audio is sure to be out
+        self._settled = 0
 
 
 def speak(engine: Engine, text: str, voice: Voice, sampling: Sampling) -> Iterator[Chunk]:

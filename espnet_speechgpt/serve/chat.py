@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
+from espnet_speechgpt.corpus.pauses import trim_pauses
 from espnet_speechgpt.inference.answering import Question, history_room, stream_answer
 from espnet_speechgpt.inference.memory import Memory
 from espnet_speechgpt.inference.reply import Event
@@ -116,7 +117,7 @@ class _Turn:
                     self._decode(audio or ""),
                     engine.manifest.instructions[Task.ASR],
                 )
-                for segment in hear(engine, clip, instruction, self._sampling):
+                for segment in hear(engine, trim_pauses(clip), instruction, self._sampling):
                     text = join_clauses([text or "", segment.text])
                     yield Event()
             history.insert(0, Exchange(text or "", answer))

@@ -2,7 +2,7 @@ lm: unit_llm
 lm_conf: {attention: eager}
 model: speechgpt
 model_conf: {unit_noise: 0.05, ctc_weight: 1.0}
-max_steps: 1650
+max_steps: 1600
 batch_size: 4
 warmup_steps: 50
 final_lr_ratio: 0.02

@@ -32,7 +32,7 @@ TRAIN_SPEEDS = (0.9, 1.0, 1.1, 1.2)
 VALID_SPEEDS = (0.97, 1.07, 1.13)
 TEST_SPEEDS = (0.93, 1.04, 1.16)
 # The vocoder learns rare words, such as Ottawa, only from the answers.
-ANSWER_TAKES = {"john": 1, "ljspeech": 3}
+ANSWER_TAKES = {"john": 1, "ljspeech": 2}
 # Piper starts and stops abruptly, which people don't, and a listener misses the first word.
 MARGINS = (0.0, 0.0, 0.0, 0.2)
 ANSWER_MARGIN = 0.1
