@@ -120,7 +120,8 @@ def test_text_to_unit_speaks_dialogues_that_nobody_recorded(copy, model):
     for turn in (c[0] for c in copy.conversations("lm2-train") if c[0].task == "asr"):
         recorded[turn.reply[0].content].append(turn.prompt[1].content)
     for exchange in exchanges[:4]:
-        assert exchange.answer_takes[0] in recorded[exchange.answer]
+        ((_, takes),) = exchange.clauses
+        assert takes[0] in recorded[exchange.answer]
     made = Counter(c[0].task for c in copy.conversations("lm3-train"))
     assert (made["speech_to_speech"], made["speech_to_text"]) == (8 * 4, 8 * 5)
 
@@ -140,7 +141,7 @@ def test_an_outside_tts_speaks_through_the_encoder(copy, model, capsys):
     exchanges, counts = spoken(copy)
     assert counts == {"spoken": 2, "runaway": 1, "empty": 1}
     heard = model.units((np.round(say("blue red") * 32768) / 32768, 16000)).units
-    assert exchanges[0].answer_takes == [heard]
+    assert exchanges[0].clauses == [[exchanges[0].answer, [heard]]]
     assert not (copy.folder / "made").exists()
 
     write_dialogues(copy.data / "dialogues/train.jsonl", [("red", "fail")])

@@ -1,7 +1,7 @@
 """Time to first audio, streamed and by writing the whole reply and then vocoding it.
 
-Each recording of a data directory is asked both ways, in turn, and the clock starts when the model
-gets its samples. Rows group the recordings by the clauses in their answer.
+Recordings of a data directory are asked both ways, in turn, and the clock starts when the model
+gets the samples. Rows group the recordings by the clauses in their answer.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from espnet_speechgpt.inference.answering import Question, answer_all
 from espnet_speechgpt.prompt.pieces import split_clauses
 
 LONG = 3  # clauses; such answers are few, so each is timed several times
+SHORT_TRIALS = 30
 
 
 class Trial(NamedTuple):
@@ -69,12 +70,14 @@ def main() -> None:
         trial(model, clips[0])  # loads the parts
         by_clauses: dict[int, list[Trial]] = defaultdict(list)
         for clip in clips:
-            made = [trial(model, clip)]
-            made += [trial(model, clip) for _ in range(args.repeats - 1) if made[0].clauses >= LONG]
-            by_clauses[made[0].clauses] += made
+            answer = model.chat(audio=(clip, SAMPLE_RATE), reply="text").text
+            is_long = len(split_clauses(answer or "")) >= LONG
+            for _ in range(args.repeats if is_long else len(by_clauses[1]) < SHORT_TRIALS):
+                made = trial(model, clip)
+                by_clauses[made.clauses].append(made)
     print("| clauses | trials | write all, ms | first audio, ms | ratio | worst | in hand, ms |")
     print("|" + "--:|" * 7)
-    for clauses, trials in sorted(by_clauses.items()):
+    for clauses, trials in sorted(item for item in by_clauses.items() if item[1]):
         _, whole, first, in_hand, _ = np.array(trials).T
         cells = [clauses, len(trials), *(f"{1000 * np.median(t):.0f}" for t in (whole, first))]
         cells += [f"{pick(first / whole):.2f}" for pick in (np.median, np.max)]
