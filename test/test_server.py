@@ -69,6 +69,14 @@ def test_a_full_queue_refuses_until_a_client_goes(served, stream):
     assert served.http.post(CHAT, json=QUESTION).status_code == 200
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_place_is_free_by_the_time_that_its_reply_is_whole(served, stream):
+    served.until_requests(0)
+    for _ in range(20):
+        assert served.http.post(CHAT, json=QUESTION | {"stream": stream}).is_success
+        assert served.service.worker.requests == 0
+
+
 def test_a_disconnect_in_the_middle_stops_the_model(served, monkeypatch):
     passes, honest = [], Memory.read
     monkeypatch.setattr(Memory, "read", lambda *given: passes.append(1) or honest(*given))

@@ -1,6 +1,7 @@
 """Taking a POST in: a place in the queue, a body within the limit, an end when the client goes."""
 
 import asyncio
+from contextlib import ExitStack
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -23,9 +24,10 @@ class Intake:
             return await self._app(scope, receive, send)
         try:
             self._check_size(int(Headers(scope=scope).get("content-length", 0)))
-            with self._worker.place() as run:
+            with ExitStack() as place:
+                run = place.enter_context(self._worker.place())
                 if (body := await self._read(receive)) is not None:
-                    await self._serve({**scope, "run": run, "body": body}, receive, send)
+                    await self._serve({**scope, "run": run, "body": body}, receive, send, place)
         except Refusal as refusal:
             await refusal.response()(scope, receive, send)
 
@@ -49,13 +51,14 @@ class Intake:
             more = message.get("more_body", False)
         return bytes(body)
 
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, place: ExitStack) -> None:
         unread: asyncio.Queue[Message] = asyncio.Queue()
         unread.put_nowait({"type": "http.request", "body": scope["body"]})
 
         async def send_in_time(message: Message) -> None:
             if message["type"] == "http.response.body" and not message.get("more_body"):
                 gone.cancel()  # a finished response looks like a disconnect too
+                place.close()  # before the client can ask again
             try:
                 await asyncio.wait_for(send(message), STALLED_SECONDS)
             except TimeoutError:
