@@ -3,17 +3,27 @@ import os
 import shlex
 import shutil
 
+import hub as own_hub
 import pytest
-from dummies import WORDS, save_backbone, save_encoder, save_llm, write_corpus, write_dialogues
+from dummies import (
+    ROOT,
+    WORDS,
+    save_backbone,
+    save_encoder,
+    save_llm,
+    write_corpus,
+    write_dialogues,
+)
 
 from espnet_speechgpt import SpeechGPT
-from espnet_speechgpt.bin import stage
+from espnet_speechgpt.bin import speechgpt, stage
 from espnet_speechgpt.cluster.job import run_here
 from espnet_speechgpt.cluster.ticket import Ticket
 from espnet_speechgpt.prompt.conversation import read_conversations
 from espnet_speechgpt.prompt.template import Template
 from espnet_speechgpt.settings import write_yaml
 
+RELEASED = ROOT / "test/fixtures/released"
 PHRASES = [*WORDS, *(f"{a} {b}" for a, b in itertools.permutations(WORDS, 2))]
 ANSWERS = dict(zip(WORDS, ["green blue", "black red", "red green", "blue black"], strict=True))
 CLAUSES = ["green blue,", "black red,", "red green"]
@@ -49,6 +59,20 @@ TEXT2UNIT = {
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
+def last_error(capsys, run, *options):
+    with pytest.raises(SystemExit):
+        run(*options)
+    return capsys.readouterr().err.splitlines()[-1]
+
+
+def import_options(output, files=RELEASED, **changes):
+    """Those that import the miniature release. `None` leaves one out."""
+    names = {"encoder": "hubert_base.pt", "kmeans": "hubert_base_km.bin", "vocoder": "vocoder"}
+    paths = {part: files / name for part, name in (names | {"lm": "cm", "adapter": "com"}).items()}
+    given = paths | {"layer": 2, "output": output} | changes
+    return ["import", *(f"--{name}={value}" for name, value in given.items() if value)]
 
 
 def submit_here(slot, folder, module, arguments, jobs=0):
@@ -179,6 +203,19 @@ def talker(recipe, tmp_path_factory):
 @pytest.fixture(scope="session")
 def talking(talker):
     return SpeechGPT.from_pretrained(talker.exp / "model", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def imported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("imported") / "model"
+    speechgpt.main(import_options(folder))
+    return folder
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path_factory):
+    with own_hub.running(monkeypatch, tmp_path_factory.mktemp("hub")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

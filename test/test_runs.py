@@ -103,7 +103,7 @@ def test_the_number_of_jobs_does_not_change_what_is_decoded(copy):
 
 def test_a_pack_holds_nothing_of_the_jobs_that_made_it(recipe):
     names = {path.name for path in (recipe.exp / "model/codebook").iterdir()}
-    assert names == {"codebook.json", "centroids.safetensors", "encoder"}
+    assert names == {"codebook.json", "centroids.safetensors", "encoder", "origins.json"}
 
 
 def test_any_failure_on_a_full_disk_says_so(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from collections import Counter
 import corpora
 import numpy as np
 import pytest
-from conftest import ANSWERS, PHRASES, TEXT2UNIT
+from conftest import ANSWERS, PHRASES, TEXT2UNIT, last_error
 from dummies import say, write_corpus, write_dialogues
 from safetensors.numpy import load_file
 
@@ -35,12 +35,6 @@ file = io.BytesIO()
 soundfile.write(file, samples, 16000, format="WAV")
 sys.stdout.buffer.write(file.getvalue())
 """
-
-
-def last_error(capsys, run, *options):
-    with pytest.raises(SystemExit):
-        run(*options)
-    return capsys.readouterr().err.splitlines()[-1]
 
 
 def test_corpora_mix_by_weight_and_unlabelled_speech_trains_what_it_can(copy):

@@ -40,8 +40,12 @@ def remembered(path: Path, cache: Path, digest: Callable[[Path], str] = file_fin
 
 def pretrained_fingerprint(name: str, cache: Path) -> str:
     """Identify a Hub model by its name, and a local one by its contents."""
-    folder = Path(name)
-    if not folder.is_dir():
-        return name
-    files = filter(Path.is_file, folder.iterdir())
-    return fingerprint({path.name: remembered(path, cache) for path in files})
+    path = Path(name)
+    if path.is_file():
+        return remembered(path, cache)
+    return folder_fingerprint(path, cache, "*") if path.is_dir() else name
+
+
+def folder_fingerprint(folder: Path, cache: Path, pattern: str = "**/[!.]*") -> str:
+    files = filter(Path.is_file, folder.glob(pattern))
+    return fingerprint({str(path.relative_to(folder)): remembered(path, cache) for path in files})

@@ -7,7 +7,7 @@ from typing import Any
 from espnet_speechgpt.artefacts.whole import write_text
 
 
-def check_version(found: object, known: int, source: Path) -> None:
+def check_version(found: object, known: int, source: object) -> None:
     if found != known:
         raise ValueError(
             f"{source} has format version {found}, and this release reads version {known}: "
@@ -20,10 +20,10 @@ def write_versioned(path: Path, version: int, values: dict[str, Any]) -> None:
     write_text(path, text + "\n")
 
 
-def read_versioned(path: Path, version: int) -> dict[str, Any]:
+def read_versioned(path: Path, version: int, called: str | None = None) -> dict[str, Any]:
     try:
-        values = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
-    check_version(values.pop("format_version", None), version, path)
+        values = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{called or path} is damaged: {error}") from None
+    check_version(values.pop("format_version", None), version, called or path)
     return values

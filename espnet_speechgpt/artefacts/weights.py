@@ -26,12 +26,15 @@ def check_same_names(found: set[str], wanted: set[str], path: Path) -> None:
 
 
 def load_weights(module: torch.nn.Module, path: Path) -> None:
-    weights = read_weights(path)
-    check_same_names(set(weights), set(module.state_dict()), path)
+    fill_module(module, read_weights(path), path)
+
+
+def fill_module(module: torch.nn.Module, weights: dict[str, torch.Tensor], source: Path) -> None:
+    check_same_names(set(weights), set(module.state_dict()), source)
     try:
         module.load_state_dict(weights)
     except RuntimeError as error:
-        raise ValueError(f"{path} doesn't fit the model: {error}") from None
+        raise ValueError(f"{source} doesn't fit the model: {error}") from None
 
 
 def whole(tensor: torch.Tensor) -> torch.Tensor:

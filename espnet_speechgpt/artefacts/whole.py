@@ -53,6 +53,22 @@ def whole_folder(path: Path) -> Iterator[Path]:
     partial.rename(path)
 
 
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Like `whole_folder`, for a place that a user names: nothing there is replaced."""
+    path = path.resolve()
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise ValueError(f"{path} exists: give a new folder")
+    partial = path.with_name(f".partial.{os.getpid()}.{path.name}")
+    partial.mkdir(parents=True)
+    try:
+        with naming_a_full_disk(partial):
+            yield partial
+        partial.rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with whole_file(path) as partial:
         partial.write_text(text, encoding="utf-8")

@@ -11,6 +11,7 @@ from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.evaluation.settings import DecodingOrders
 from espnet_speechgpt.instruct.dialogues import read_dialogues
 from espnet_speechgpt.settings import read_yaml
+from espnet_speechgpt.zoo.manifest import InferenceSettings
 
 
 def decode_shard(args: argparse.Namespace) -> None:
@@ -21,8 +22,11 @@ def decode_shard(args: argparse.Namespace) -> None:
 
     orders = DecodingOrders.parse(read_yaml(args.output / "decoding.yaml"), "decoding")
     device, skip_bad = job_device(args.ngpu, args.job), orders.skip_bad_records
+    engine = SpeechGPT(orders.model, device=device).engine
+    defaults = InferenceSettings.parse(orders.defaults, "--inference_args")
+    engine.manifest = engine.manifest.with_defaults(defaults)
     decoder = SetDecoder(
-        SpeechGPT(orders.model, device=device).engine,
+        engine,
         FormattedSet(orders.audio),
         read_table(orders.text),
         (dialogue for path in orders.dialogues for dialogue in read_dialogues(path, skip_bad)),

@@ -1,4 +1,4 @@
-"""Listen and talk with a trained model, and get data ready for training one."""
+"""Listen and talk with a trained model, get data ready for training one, and convert models."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from espnet_speechgpt.bin import data_commands, interactive, serve_command
+from espnet_speechgpt.bin import data_commands, interactive, serve_command, zoo_commands
 from espnet_speechgpt.bin.errors import OneLineParser, complain, user_facing
 from espnet_speechgpt.inference.reply import Reply, final_reply
 
@@ -30,7 +30,7 @@ SAMPLING = {
 
 def build_parser() -> argparse.ArgumentParser:
     common = OneLineParser(add_help=False)
-    common.add_argument("--model", required=True, help="a model folder or zip")
+    common.add_argument("--model", required=True, help=zoo_commands.MODEL_HELP)
     common.add_argument("--json", action="store_true", help="print one JSON object per input")
     common.add_argument("--voice", help="one of the model's voices")
     common.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
@@ -65,6 +65,7 @@ def build_parser() -> argparse.ArgumentParser:
         sub.add_argument("-o", "--output", type=Path, required=True, help="a .wav or .flac file")
     serve_command.add_command(commands, common)
     data_commands.add_commands(commands)
+    zoo_commands.add_commands(commands)
     return parser
 
 

@@ -53,7 +53,7 @@ class SetDecoder:
     ) -> None:
         self._engine, self._manifest = engine, engine.manifest
         self._generator, self._normalize = generator, engine.manifest.normalizer
-        self._voice = engine.folder.voice_index(None)
+        self._voice = engine.folder.voice_index(engine.manifest.voice)
         utterances = {utterance.id: utterance for utterance in corpus}
         self._items = [_Item(id, text, utterances.get(id)) for id, text in transcripts.items()]
         self._key = AnswerKey(dialogues, transcripts.values(), self._normalize)

@@ -1,6 +1,7 @@
 """What stages 13 and 14 measure."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field, NonNegativeInt
 
@@ -41,6 +42,7 @@ class DecodingOrders(Settings):
     """All that a job of stage 13 needs: it may run without the recipe's environment."""
 
     model: Path
+    defaults: dict[str, Any]  # in place of the model's voice and sampling
     audio: Path
     text: Path
     dialogues: list[Path]

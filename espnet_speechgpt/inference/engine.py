@@ -18,6 +18,7 @@ from espnet_speechgpt.prompt.grammar import FinishReason, ReplyGrammar
 from espnet_speechgpt.prompt.pieces import join_clauses, split_text
 from espnet_speechgpt.zoo.folder import ModelFolder
 from espnet_speechgpt.zoo.manifest import Sampling
+from espnet_speechgpt.zoo.vocoder_folder import VocoderFolder
 
 if TYPE_CHECKING:
     from espnet_speechgpt.inference.decoder import Decoder
@@ -41,6 +42,7 @@ class Engine:
         self.folder, self.manifest = folder, folder.manifest
         self._device, self._dtype = device, dtype
         self._heard: dict[bytes, list[int]] = {}
+        self._vocoders: dict[VocoderFolder, UnitHiFiGAN] = {}
 
     @cached_property
     def extractor(self) -> "UnitExtractor":
@@ -57,9 +59,12 @@ class Engine:
         longest = max(self.manifest.piece_units, self.manifest.answer_units)
         return Decoder(lm, max(2 * longest, MIN_CONTINUATION))
 
-    @cached_property
-    def vocoder(self) -> "UnitHiFiGAN":
-        return self.folder.load_vocoder().to(self._device)
+    def vocoder(self, voice: int) -> tuple["UnitHiFiGAN", int]:
+        """The vocoder that has this voice, and the voice's number there."""
+        folder, number = self.folder.vocoder.speakers[self.folder.voices[voice]]
+        if folder not in self._vocoders:
+            self._vocoders[folder] = folder.load().to(self._device)
+        return self._vocoders[folder], number
 
     def transcribe(
         self, clips: Sequence[np.ndarray], instructions: Sequence[str], sampling: Sampling
@@ -109,11 +114,11 @@ class Engine:
 
     @torch.inference_mode()
     def vocode(self, pieces: Iterable[list[int]], voice: int) -> np.ndarray:
-        audio = []
+        (vocoder, number), audio = self.vocoder(voice), []
         for units in pieces:
             ids = torch.tensor(units, dtype=torch.long, device=self._device)
             with autocast(self._device, self._dtype):
-                spoken = self.vocoder.inference(ids, sids=ids.new_tensor([voice]))
+                spoken = vocoder.inference(ids, sids=ids.new_tensor([number]))
             audio.append(spoken["wav"].cpu().numpy())
         return np.concatenate(audio or [np.zeros(int(NOTHING_SECONDS * SAMPLE_RATE), np.float32)])
 

@@ -9,7 +9,7 @@ from espnet_speechgpt.inference.conversation import Conversation, checked_text
 from espnet_speechgpt.inference.engine import Engine
 from espnet_speechgpt.inference.reply import Reply
 from espnet_speechgpt.prompt.conversation import Task
-from espnet_speechgpt.zoo.archive import locate
+from espnet_speechgpt.zoo.fetching import locate
 from espnet_speechgpt.zoo.folder import ModelFolder
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class SpeechGPT:
 
     @classmethod
     def from_pretrained(cls, model: str | os.PathLike[str], **options: Any) -> Self:
-        """Open a model folder or zip."""
+        """Open a folder, a zip, a URL, or a model-zoo or Hub tag. Each is fetched only once."""
         return cls(model, **options)
 
     @property

@@ -64,7 +64,8 @@ class Speaker:
                 yield self._engine.vocode_more(self._stream, so_far, last=False)
 
     def _start_span(self) -> None:
-        self._stream = VocoderStream(self._engine.vocoder.generator, self._voice.number)
+        vocoder, number = self._engine.vocoder(self._voice.number)
+        self._stream = VocoderStream(vocoder.generator, number)
         self._settled = 0
 
 

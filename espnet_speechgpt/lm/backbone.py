@@ -60,7 +60,10 @@ def expand_backbone(
     if texts_to_keep is not None:
         tokenizer_json, rows = prune_tokenizer(tokenizer_json, [*text.wording()], texts_to_keep)
     start = [rows.index(id) for id in start]
-    layout = Layout(len(rows), codebook.num_units, text.markers, start, codebook.fingerprint)
+    pruned = texts_to_keep is not None
+    layout = Layout(
+        len(rows), codebook.num_units, text.markers, start, codebook.fingerprint, pruned
+    )
     vocabulary = Vocabulary(tokenizer_json, layout)
     _replace_tables(model, rows, vocabulary.size, seed)
     for settings in (model.config, model.generation_config):

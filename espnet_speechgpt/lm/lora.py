@@ -13,7 +13,7 @@ from espnet_speechgpt.lm.weight_files import WeightFiles
 from espnet_speechgpt.settings import Settings
 
 WEIGHTS = "adapter_model.safetensors"
-_PREFIX = "base_model.model."  # of every name, in a model that peft has wrapped
+PREFIX = "base_model.model."  # of every name, in a model that peft has wrapped
 
 
 class LoraSettings(Settings):
@@ -52,7 +52,7 @@ def first_values(llm: Any) -> dict[str, torch.Tensor]:
 
 
 def name_in_base(name: str) -> str:
-    return name.removeprefix(_PREFIX).replace(".base_layer.", ".")
+    return name.removeprefix(PREFIX).replace(".base_layer.", ".")
 
 
 def adapter_weights(llm: Any) -> dict[str, torch.Tensor]:
@@ -75,7 +75,7 @@ def merged(
     """The base as it is on the disk, not as it was rounded for training, plus the adapter."""
     config = llm.peft_config["default"]
     for name in base:
-        weight, stem = base.read(name).float(), _PREFIX + name.removesuffix(".weight")
+        weight, stem = base.read(name).float(), PREFIX + name.removesuffix(".weight")
         if (down := adapter.get(f"{stem}.lora_A.weight")) is not None:
             up = adapter[f"{stem}.lora_B.weight"]
             weight = weight + up @ down * (config.lora_alpha / config.r)

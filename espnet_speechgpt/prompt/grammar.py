@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from espnet_speechgpt.prompt.conversation import SPEECH, Span, Task
 from espnet_speechgpt.prompt.pieces import join_clauses
+from espnet_speechgpt.prompt.stops import Stops
 from espnet_speechgpt.prompt.template import Slot, Template
 
 type FinishReason = Literal["stop", "length"]
@@ -39,6 +40,7 @@ class ReplyGrammar:
     def __init__(self, template: Template, task: Task, limits: Limits) -> None:
         self._template, self._limits = template, limits
         self._markers = set(template.vocabulary.marker_ids.values())
+        self._stops = Stops(template)
         self._form = template.replies[task]
         self._slots = list(self._form.slots)
         self._content: list[int] = []
@@ -76,13 +78,13 @@ class ReplyGrammar:
         if not self._slots:
             return None
         slot = self._slots[0]
-        lead = self._closer(slot)[:-1]
+        lead = [] if self._stops.apply_to(slot) else self._closer(slot)[:-1]
         unsure = max(n for n in range(len(lead) + 1) if self._ends_with(lead[:n]))
         for end in range(len(self._content) - unsure, -1, -1):
             span = self._template.decode(slot.name, self._content[:end])
             if span.content[-1:] != "\ufffd":
                 break
-        return span
+        return self._stops.settled(span) if self._stops.apply_to(slot) else span
 
     def choice(self) -> Choice:
         if self._endings:
@@ -91,6 +93,8 @@ class ReplyGrammar:
         if slot.name == SPEECH:
             long_enough = len(self._content) >= self._limits.min_speech
             return Choice(SPEECH, [e.tokens[0] for e in self._after_speech() if long_enough])
+        if self._stops.apply_to(slot):
+            return Choice(slot.name, self._stops.tokens if self._content else [])
         *lead, closing = self._closer(slot)
         may_close = len(self._content) > len(lead) and self._ends_with(lead)
         return Choice(slot.name, [closing] if may_close else [])
@@ -103,13 +107,18 @@ class ReplyGrammar:
             self._follow(self._endings, token)
         elif token not in closings:
             self._content.append(token)
-            if len(self._content) >= self._most(name) or self._spare_room() < 1:
+            if (rest := self._stops.rest_after(self._slots[0], self._content)) is not None:
+                self._close()
+                self._force(rest)
+            elif len(self._content) >= self._most(name) or self._spare_room() < 1:
                 self.cut.append(name)
                 self._force(self._close().after)
         elif name == SPEECH:
             endings = self._after_speech()
             self._close()
             self._follow(endings, token)
+        elif token in self._stops.tokens:
+            self._force(self._close().after)
         else:
             written = len(self._closer(self._slots[0]))
             del self._content[len(self._content) - written + 1 :]
@@ -157,7 +166,7 @@ class ReplyGrammar:
 
     def _close(self) -> Slot:
         slot = self._slots.pop(0)
-        self.spans.append(self._template.decode(slot.name, self._content))
+        self.spans.append(self._stops.before(self._template.decode(slot.name, self._content)))
         self._answered += len(self._content) if slot.name == "answer" else 0
         self._content = []
         return slot

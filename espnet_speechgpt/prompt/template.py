@@ -6,6 +6,8 @@ from enum import IntFlag
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from pydantic import Field
+
 from espnet_speechgpt.prompt.conversation import (
     ANSWERS_IN_SPEECH,
     SPANS,
@@ -21,7 +23,8 @@ from espnet_speechgpt.prompt.vocabulary import Vocabulary
 from espnet_speechgpt.settings import Settings, read_yaml, write_yaml
 
 FILE = "template.yaml"
-_BUILT_IN = Path(__file__).with_name("templates")
+BUILT_IN = ("paper", "compact", "released")
+_FOLDER = Path(__file__).with_name("templates")
 _SLOT = re.compile(r"\{(\w+)\}")
 
 
@@ -37,12 +40,17 @@ class TemplateText(Settings):
     markers: list[str]  # each becomes one new token
     system: str = ""
     tasks: dict[Task, TurnForm]
+    # For a model that learned from whole strings, where a full stop and a `;` may be one token.
+    joined: bool = False  # text right after a text slot is tokenised together with it
+    stops: list[str] = Field(default_factory=list)  # any of these ends a text of a reply
 
     @classmethod
     def load(cls, name: str | Path) -> Self:
-        """Read a file, or the built-in `paper` or `compact`."""
-        path = _BUILT_IN / f"{name}.yaml" if name in ("paper", "compact") else Path(name)
+        """Read a file, or the one of `BUILT_IN`."""
+        path = _FOLDER / f"{name}.yaml" if name in BUILT_IN else Path(name)
         template = cls.parse(read_yaml(path), path)
+        if template.joined and not (template.stops and all(template.stops)):
+            raise ValueError(f"{path}: a joined template needs stops")
         if len(set(template.markers)) < len(template.markers) or not all(template.markers):
             raise ValueError(f"{path}: markers must be distinct and not empty")
         for task, (prompt, reply) in SPANS.items():
@@ -112,6 +120,7 @@ class Run(NamedTuple):
 class Slot(NamedTuple):
     name: str
     after: list[int]  # the fixed tokens that follow it
+    joined: str = ""  # the text that those start with, if it is tokenised with the slot's
 
 
 class Form(NamedTuple):
@@ -195,14 +204,32 @@ class Template:
         yield Run(form.opening, role, task)
         for slot in form.slots_for(len(spans)):
             span = unused.pop([span.name for span in unused].index(slot.name))
-            yield Run(self.encode(span), role | extra_roles.get(slot.name, Role(0)), task)
-            yield Run(slot.after, role, task)
+            content, after = self._in_slot(span, slot)
+            yield Run(content, role | extra_roles.get(slot.name, Role(0)), task)
+            yield Run(after, role, task)
+
+    def _in_slot(self, span: Span, slot: Slot) -> tuple[list[int], list[int]]:
+        """A span's tokens, and those after it. One that has some of each counts as the span's."""
+        alone = self.encode(span)
+        if not slot.joined:
+            return alone, slot.after
+        together = self.vocabulary.encode_words(str(span.content).strip() + slot.joined)
+        rest = slot.after[len(self.vocabulary.encode_ending(slot.joined)) :]
+        return together[: len(alone)], together[len(alone) :] + rest
 
     def _form(self, text: str, next_clause: str = "") -> Form:
         opening, *rest = _SLOT.split(text)
         pairs = zip(rest[::2], rest[1::2], strict=True)
-        slots = [Slot(name, self._literal(after)) for name, after in pairs]
+        slots = [self._slot(name, after) for name, after in pairs]
         return Form(self._literal(opening), slots, self._literal(next_clause))
+
+    def _slot(self, name: str, after: str) -> Slot:
+        first = "".join(self.text.runs(after)[:1])
+        is_text = name != SPEECH and first not in self.text.markers
+        if not (self.text.joined and is_text and first and after.startswith(first)):
+            return Slot(name, self._literal(after))
+        rest = self._literal(after.removeprefix(first))
+        return Slot(name, self.vocabulary.encode_ending(first) + rest, first)
 
     def _literal(self, text: str) -> list[int]:
         markers = self.vocabulary.marker_ids

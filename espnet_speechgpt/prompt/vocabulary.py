@@ -23,6 +23,7 @@ class Layout:
     markers: list[str]
     start: list[int]  # what the backbone expects before any text
     codebook: str  # the fingerprint
+    pruned: bool = False  # the backbone's tokens were cut down to a corpus
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -40,6 +41,7 @@ class Vocabulary:
         # Text goes through a tokenizer that has no special tokens, so it can't spell one.
         description = json.loads(tokenizer_json)
         self._special = {token["id"]: token["content"] for token in description["added_tokens"]}
+        self.special_ids = {name: id for id, name in self._special.items()}
         model, names = description["model"], set(self._special.values())
         model["merges"] = [pair for pair in model["merges"] if "".join(pair) not in names]
         self._tokenizer = Tokenizer.from_str(
@@ -70,6 +72,10 @@ class Vocabulary:
         # Text that looks the same should read the same, whichever program it was typed in.
         text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
         return self.encode(self._word_start + text.strip())
+
+    def encode_ending(self, text: str) -> list[int]:
+        """Encode text that follows a word with no space between."""
+        return self.encode(f"0{text}")[len(self.encode("0")) :]  # a digit joins nothing
 
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids).strip()

@@ -9,13 +9,16 @@ from espnet_speechgpt.evaluation.settings import EvaluationSettings
 from espnet_speechgpt.instruct.settings import InstructSettings
 from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.prompt.conversation import Task
+from espnet_speechgpt.prompt.template import FILE as TEMPLATE
 from espnet_speechgpt.prompt.template import TemplateText
 from espnet_speechgpt.recipe.options import config
+from espnet_speechgpt.recipe.reuse import Reuse
 from espnet_speechgpt.recipe.settings import LanguageSettings, TokenSettings
 from espnet_speechgpt.recipe.sources import Sources
 from espnet_speechgpt.settings import Settings
 from espnet_speechgpt.text2unit.settings import PairSettings
-from espnet_speechgpt.units.codebook import UnitSettings
+from espnet_speechgpt.units.codebook import Codebook, UnitSettings
+from espnet_speechgpt.zoo.card import CardSettings
 from espnet_speechgpt.zoo.manifest import InferenceSettings
 
 LM_STAGES = {"lm1": 9, "lm2": 10, "lm3": 11}
@@ -23,13 +26,18 @@ LM_STAGES = {"lm1": 9, "lm2": 10, "lm3": 11}
 
 class Configuration:
     def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.sources = options, Sources(options)
+        self.options, self.reuse = options, Reuse(options)
+        self.sources = Sources(options, self.reuse.trains_lm, self.reuse.trains_vocoder)
         self.language = self._settings(LanguageSettings, "language")
         self.unit_settings = self._settings(UnitSettings, "units")
         self.instruct_settings = self._settings(InstructSettings, "instruct")
         self.token_settings = self._settings(TokenSettings, "tokens")
         self.inference_settings = self._settings(InferenceSettings, "inference")
         self.evaluation_settings = self._settings(EvaluationSettings, "evaluation")
+        self.card_settings = self._settings(CardSettings, "card")
+        if self.reuse.codebook:
+            size = {"num_units": Codebook.read(self.reuse.codebook.path).num_units}
+            self.unit_settings = self.unit_settings.model_copy(update=size)
         self.training_configs = {
             name: config(options, name) for name in ("vocoder", "text2unit", *LM_STAGES)
         }
@@ -37,13 +45,26 @@ class Configuration:
             self.training_configs["text2unit"].pop("pairs", {}), "text2unit: pairs"
         )
         self.wordings = Wordings.load(self.language.wordings)
-        template = TemplateText.load(self.token_settings.template)
-        self.template = template.in_format(self.instruct_settings.interleaved)
-        if self.language.system is not None:
-            self.template = self.template.model_copy(update={"system": self.language.system})
-        self.lm_stages = [n for n in LM_STAGES if n == "lm2" or getattr(options, f"{n}_config")]
-        self.has_text2unit = bool(options.text2unit_config)
-        self.means = self._means_of_speaking()
+        if self.reuse.lm:  # it keeps the template and the reply format that it has learned
+            self.template = TemplateText.load(self.reuse.lm.path / TEMPLATE)
+            interleaved = any(form.next_clause for form in self.template.tasks.values())
+            own = {"reply_format": "interleaved" if interleaved else "whole"}
+            self.instruct_settings = self.instruct_settings.model_copy(update=own)
+        else:
+            template = TemplateText.load(self.token_settings.template)
+            self.template = template.in_format(self.instruct_settings.interleaved)
+            if self.language.system is not None:
+                self.template = self.template.model_copy(update={"system": self.language.system})
+        self.lm_stages = self._lm_stages()
+        self.has_text2unit = bool(options.text2unit_config and self.lm_stages)
+        self.means = self._means_of_speaking() if self.lm_stages else "recordings"
+
+    def _lm_stages(self) -> list[str]:
+        if not self.reuse.trains_lm:
+            return []
+        named, first = ["lm2", *self.options.finetune], self.reuse.first_lm_stage or "lm1"
+        stages = [n for n in LM_STAGES if n in named or getattr(self.options, f"{n}_config")]
+        return stages[stages.index(first) :] if first in stages else stages
 
     def _settings[T: Settings](self, kind: type[T], name: str) -> T:
         source = getattr(self.options, f"{name}_config") or f"--{name}_args"
@@ -68,19 +89,25 @@ class Configuration:
         sources, instruct = self.sources, self.instruct_settings
         files = [path for name in sources.encoded if (path := sources.units_file(name))]
         files += [path for stage in self.lm_stages for path in getattr(instruct, stage).speech_data]
-        if self.unit_settings.centroids:
-            return True
-        if not files and not sources.train:
+        if self.lm_stages and not files and not sources.train:
             raise ValueError("there is nothing to train on: give --train_set, or speech_data")
+        if self.unit_settings.centroids or self.reuse.codebook:
+            return True
         if files and (self.means == "tts" or not all(map(sources.units_file, sources.encoded))):
             raise ValueError(
                 f"{files[0]} holds units, which a new codebook wouldn't match: to use audio too, "
-                "give the encoder, layer and `centroids` that made them in --units_config"
+                "give --units_from, or the encoder, layer and `centroids` that made them"
             )
         return not files
 
     @property
     def has_vocoder(self) -> bool:
+        return self.has_encoder and bool(self.sources.vocoder or self.reuse.vocoder)
+
+    @property
+    def trains_vocoder(self) -> bool:
+        if self.reuse.tunes_vocoder and not self.sources.vocoder:
+            raise ValueError("--finetune vocoder needs audio: give --vocoder_set")
         return self.has_encoder and bool(self.sources.vocoder)
 
     @cached_property
@@ -89,13 +116,13 @@ class Configuration:
         needing_audio = [
             *tests,
             *self.sources.vocoder,
-            *(self.sources.valid if self.has_vocoder else []),
+            *(self.sources.valid if self.trains_vocoder else []),
         ]
         if name := next(filter(self.sources.units_file, needing_audio), None):
             raise ValueError(
                 f"{self.sources.datadir / name} has no audio, which the vocoder and tests need"
             )
-        if self.has_vocoder and not self.sources.valid:
+        if self.trains_vocoder and not self.sources.valid:
             raise ValueError("the vocoder needs a --valid_set")
         return list(dict.fromkeys([*self.sources.encoded, *tests]))
 

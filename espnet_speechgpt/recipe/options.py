@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from espnet_speechgpt.artefacts.hub import Tag
 from espnet_speechgpt.corpus.checking import MAX_SECONDS, MIN_SECONDS
 from espnet_speechgpt.corpus.mixing import Mix, parse_mix
 from espnet_speechgpt.settings import override, read_yaml
@@ -20,7 +21,9 @@ CONFIGS = {
     "lm3": "stage 11; '' goes without this stage",
     "inference": "stage 12: the model's default voice and sampling",
     "evaluation": "stages 13 and 14",
+    "card": "stage 15: the model card's description and licences",
 }
+TUNABLE = ("vocoder", "lm1", "lm2", "lm3")
 
 
 def boolean(text: str) -> bool:
@@ -52,6 +55,20 @@ def mix(text: str) -> Mix:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def tunable(text: str) -> list[str]:
+    parts = text.replace(",", " ").split()
+    if not set(parts) <= set(TUNABLE):
+        raise argparse.ArgumentTypeError(f"expected some of {', '.join(TUNABLE)}, not {text!r}")
+    return parts
+
+
+def repository(text: str) -> str:
+    tag = Tag.parse(text)
+    if text and (not tag or tag.revision):
+        raise argparse.ArgumentTypeError(f"expected owner/name, not {text!r}")
+    return tag.repo if tag else ""
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     def option(name: str, kind: Any, default: Any, meaning: str, **more: Any) -> None:
         spellings = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"])  # as in ESPnet
@@ -61,7 +78,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         )
 
     option("stage", int, 1, "the first stage to run")
-    option("stop_stage", int, 14, "the last stage to run")
+    option("stop_stage", int, 15, "the last stage to run")
     option("skip_stages", numbers, "", "stages to leave out, such as '1 2'")
     option("dry_run", boolean, "false", "only list what would run")
     option("ngpu", count, 0, "GPUs on each machine of a training; other jobs take one each")
@@ -86,6 +103,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         MAX_SECONDS,
         "seconds; longer ones are cut if unlabelled, or dropped",
     )
+    option("download_model", str, "", "a tag, URL, zip or folder, to use in place of training")
+    for part in ("units", "vocoder", "lm"):
+        option(f"{part}_from", str, "", f"a model whose {part} to use, in place of training")
+    option("finetune", tunable, "", "what to train further: vocoder, and the LM stage to start at")
+    option("hf_repo", repository, "", "owner/name; stage 15 uploads the model there")
+    option("hf_private", boolean, "true", "whether a new repository is private")
     for name, meaning in CONFIGS.items():
         option(f"{name}_config", str, "", f"YAML for {meaning}")
         option(f"{name}_args", str, "", "overrides, as '--name value ...'", action=_Accumulate)

@@ -5,6 +5,7 @@ Nothing here imports torch or runs anything, so a rerun and `--dry_run` are quic
 
 import argparse
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from espnet_speechgpt.artefacts.artefact import Artefact
@@ -14,11 +15,19 @@ from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.evaluation.settings import Counts
 from espnet_speechgpt.recipe.configuration import LM_STAGES, Configuration
+from espnet_speechgpt.recipe.reuse import Given
+from espnet_speechgpt.settings import override
 from espnet_speechgpt.training.options import FITTING, HARMLESS
 from espnet_speechgpt.units.codebook import Codebook
 from espnet_speechgpt.units.dump import UnitDump
+from espnet_speechgpt.zoo.manifest import FILE as MANIFEST
 
 PARTS = (TRAIN, VALID)
+
+
+def model_in(result: Artefact | Given) -> Path:
+    """A stage keeps its model in `model/`, beside its logs."""
+    return result.path if isinstance(result, Given) else result.require() / "model"
 
 
 class Plan(Configuration):
@@ -51,8 +60,10 @@ class Plan(Configuration):
         }
 
     @cached_property
-    def codebook(self) -> Artefact:
+    def codebook(self) -> Artefact | Given:
         units = self.unit_settings
+        if self.reuse.codebook:
+            return self.reuse.codebook
         if not self.has_encoder:
             return self._exp("codebook", 3, num_units=units.num_units, layer=units.layer)
         settings = units.model_dump() | {
@@ -77,8 +88,9 @@ class Plan(Configuration):
 
     @cached_property
     def vocoder(self) -> Artefact:
-        units = self._speech(self.sources.vocoder)
-        return self._exp("vocoder", 5, units=units, **self._shaping("vocoder"))
+        units, start = self._speech(self.sources.vocoder), self.reuse.vocoder
+        tuned = {"start": start.key} if start else {}
+        return self._exp("vocoder", 5, units=units, **tuned, **self._shaping("vocoder"))
 
     def text2unit_pairs(self, with_valid: bool = True) -> Artefact:
         return self._dump(
@@ -143,7 +155,9 @@ class Plan(Configuration):
         return self._dump("instruct", f"{stage}-{part}", 7, **made_from)
 
     @cached_property
-    def backbone(self) -> Artefact:
+    def backbone(self) -> Artefact | Given:
+        if self.reuse.lm:
+            return self.reuse.lm
         settings = self.token_settings
         texts = [
             [self.text[name].key for name in self.sources.train],
@@ -169,7 +183,7 @@ class Plan(Configuration):
         rows = getattr(self.token_settings, stage).model_dump()
         return self._dump("tokens", f"{stage}-{part}", 8, **inputs, **rows)
 
-    def start_of(self, stage: str) -> Artefact:
+    def start_of(self, stage: str) -> Artefact | Given:
         index = self.lm_stages.index(stage)
         return self.lm(self.lm_stages[index - 1]) if index else self.backbone
 
@@ -178,10 +192,31 @@ class Plan(Configuration):
         return self._exp(stage, LM_STAGES[stage], **inputs, **self._shaping(stage))
 
     @cached_property
+    def last_lm(self) -> Artefact | Given:
+        return self.lm(self.lm_stages[-1]) if self.lm_stages else self.backbone
+
+    @cached_property
+    def last_vocoder(self) -> Artefact | Given:
+        return self.vocoder if self.trains_vocoder or not self.reuse.vocoder else self.reuse.vocoder
+
+    @cached_property
     def pack(self) -> Artefact:
-        parts = {"lm": self.lm(self.lm_stages[-1]).key, "vocoder": self.vocoder.key}
+        parts = {"lm": self.last_lm.key, "vocoder": self.last_vocoder.key}
         settings = self.inference_settings.model_dump() | {"language": self.language.code}
+        if self.reuse.lm:  # it has defaults of its own, for whatever isn't set
+            settings["manifest"] = self.sources.hash(self.reuse.lm.path.with_name(MANIFEST))
+            settings["set"] = self.inference_settings.model_dump(exclude_unset=True)
         return self._exp("pack", 12, **parts, **settings)
+
+    @property
+    def model(self) -> Artefact | Given:
+        """The one that is decoded and uploaded."""
+        return self.reuse.model or self.pack
+
+    @cached_property
+    def decoding_defaults(self) -> dict[str, Any]:
+        """A model that isn't packed again keeps its own, but for `--inference_args`."""
+        return override({}, self.options.inference_args) if self.reuse.model else {}
 
     def counts(self, name: str) -> Counts:
         return self.evaluation_settings.counts_by_set.get(name, self.evaluation_settings.counts)
@@ -191,7 +226,8 @@ class Plan(Configuration):
         return self._exp(
             f"decode-{name}",
             13,
-            model=self.pack.key,
+            model=self.model.key,
+            defaults=self.decoding_defaults,
             text2unit=[self.text2unit.key, beam] if self.has_text2unit else None,
             audio=self._heard(name),
             text=self.text[name].key,

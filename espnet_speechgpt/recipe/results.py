@@ -1,90 +1,37 @@
-"""Stages 12 to 14: the model folder, and what it scores."""
+"""Stages 13 to 15: what a model scores, and publishing it."""
 
-import json
 import logging
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from espnet_speechgpt.artefacts.whole import point
+from espnet_speechgpt.artefacts.downloads import is_url, without_secrets
 from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.evaluation.merging import merge_decoded
-from espnet_speechgpt.evaluation.report import write_report
+from espnet_speechgpt.evaluation.report import Report
 from espnet_speechgpt.evaluation.settings import DecodingOrders, ScoringOrders
-from espnet_speechgpt.lm.store import TokenStore
-from espnet_speechgpt.lm.tokenize import Longest
-from espnet_speechgpt.prompt.conversation import Task
+from espnet_speechgpt.instruct.settings import SampleSettings
 from espnet_speechgpt.recipe.jobs import run_jobs
-from espnet_speechgpt.recipe.plan import Plan
-from espnet_speechgpt.recipe.tokens import LONGEST
+from espnet_speechgpt.recipe.packing import point_at_model
+from espnet_speechgpt.recipe.plan import Plan, model_in
 from espnet_speechgpt.recipe.work import Work
 from espnet_speechgpt.settings import write_yaml
-from espnet_speechgpt.units.dump import UnitDump
-from espnet_speechgpt.zoo.archive import write_zip
-from espnet_speechgpt.zoo.folder import assemble
-from espnet_speechgpt.zoo.manifest import Manifest
+from espnet_speechgpt.zoo.card import write_card
+from espnet_speechgpt.zoo.folder import ModelFolder
+from espnet_speechgpt.zoo.origins import public_name
+from espnet_speechgpt.zoo.upload import upload
 
 log = logging.getLogger(__name__)
-
-
-def pack(plan: Plan) -> Iterator[Work]:
-    def fill(folder: Path) -> None:
-        parts = plan.codebook, plan.lm(plan.lm_stages[-1]), plan.vocoder
-        codebook, lm, vocoder = (part.require() for part in parts)
-        assemble(folder / "model", _manifest(plan), codebook, lm, vocoder)
-        write_zip(folder / "model", folder / "model.zip")
-
-    yield Work(plan.pack, fill)
-
-
-def _manifest(plan: Plan) -> Manifest:
-    stores = {stage: plan.tokens(stage, TRAIN).require() for stage in plan.lm_stages}
-    longest = {s: Longest(**json.loads((stores[s] / LONGEST).read_text())) for s in stores}
-    seconds: Counter[str] = Counter()
-    for name in plan.sources.vocoder:
-        seconds.update(FormattedSet(plan.audio[name].require()).speaker_seconds)
-    speakers = [s for s in plan.instruct_settings.reply_speakers if s in seconds] or list(seconds)
-    per_second = UnitDump(plan.units[next(iter(plan.sources.vocoder))].require()).per_second
-    assert per_second  # the vocoder's units came from audio
-    last_lm = plan.training_configs[plan.lm_stages[-1]]
-    return Manifest(
-        tasks=sorted(
-            {Task(task) for store in stores.values() for task in TokenStore(store).tokens}
-        ),
-        voice=plan.inference_settings.voice or max(speakers, key=seconds.__getitem__),
-        sampling=plan.inference_settings.sampling,
-        instructions={Task.ASR: plan.wordings.asr[0], Task.TTS: plan.wordings.tts[0]},
-        trained_with_ctc=bool(last_lm.get("model_conf", {}).get("ctc_weight")),
-        normalize_text=plan.instruct_settings.normalize_text,
-        normalizer=plan.language.normalizer,
-        piece_seconds=longest["lm2"].units / per_second,
-        piece_characters=longest["lm2"].characters,
-        piece_units=longest["lm2"].units,
-        answer_units=max(each.answer_units for each in longest.values()),
-        reply_tokens=max(each.reply for each in longest.values()),
-        history_tokens=max(each.history for each in longest.values()),
-        examples=plan.inference_settings.examples,
-        language=plan.language.code,
-    )
-
-
-def point_at_model(plan: Plan) -> None:
-    expdir, packed = plan.options.expdir, plan.pack.require()
-    if (expdir / "model").resolve() != (packed / "model").resolve():
-        for name in ("RESULTS.md", "results.json"):  # another model's; its scores are kept
-            (expdir / name).unlink(missing_ok=True)
-    for name in ("model", "model.zip"):
-        point(expdir / name, packed / name)
-    log.info("the model is %s", expdir / "model")
 
 
 def decode(plan: Plan) -> Iterator[Work]:
     def fill(name: str, folder: Path) -> None:
         orders = DecodingOrders(
-            model=plan.pack.require() / "model",
+            model=model_in(plan.model),
+            defaults=plan.decoding_defaults,
             audio=plan.audio[name].require(),
             text=plan.text[name].require() / "text",
             dialogues=list(filter(None, map(plan.sources.dialogues, (TRAIN, VALID, TEST)))),
@@ -122,9 +69,44 @@ def score(plan: Plan) -> Iterator[Work]:
 
 def report(plan: Plan) -> None:
     point_at_model(plan)
-    scores = {name: plan.score(name).path for name in plan.options.test_sets}
-    judge = plan.evaluation_settings.judge.model
-    text = write_report(
-        plan.options.expdir, plan.pack.path.name, judge, plan.language.metrics, scores
-    )
-    log.info("\n%s", text, extra={"indent": ""})
+    given = plan.options.download_model
+    name = without_secrets(given) if is_url(given) else given
+    made = _report(plan, name if plan.reuse.model else f"{plan.pack.path.name}/model")
+    made.write(plan.options.expdir)
+    log.info("\n%s", made.markdown(), extra={"indent": ""})
+
+
+def _report(plan: Plan, model: str) -> Report:
+    """Of the test sets that this model has been scored on."""
+    scores = {name: plan.score(name) for name in plan.options.test_sets}
+    folders = {name: score.path for name, score in scores.items() if score.done}
+    judge = public_name(plan.evaluation_settings.judge.model)
+    return Report.read(model, judge, plan.language.metrics, folders)
+
+
+def card(plan: Plan) -> str:
+    model, repo = ModelFolder(model_in(plan.model)), plan.options.hf_repo
+    scored = _report(plan, repo)
+    stages = [*["vocoder"] * plan.trains_vocoder, *plan.lm_stages]
+    training = {name: plan.training_configs[name] for name in stages}
+    if plan.lm_stages:
+        # Only these, as others hold paths and commands.
+        rows = {*plan.lm_stages, *([] if plan.reuse.lm else ["layers", "prune_vocabulary"])}
+        shown: dict[str, Any] = dict.fromkeys([*SampleSettings.model_fields, "reply_format"], True)
+        shown |= {stage: {"pair_passes", "dialogue_passes", "replay"} for stage in plan.lm_stages}
+        training["tokens"] = plan.token_settings.model_dump(include=rows)
+        training["instruct"] = plan.instruct_settings.model_dump(include=shown)
+    results = scored.markdown().removeprefix("# Results") if scored.sets else ""
+    return write_card(model, repo, plan.card_settings, results, training)
+
+
+def show_card(plan: Plan) -> None:
+    log.info("would upload to %s", plan.options.hf_repo)
+    if plan.model.done:
+        print(card(plan))
+
+
+def publish(plan: Plan) -> None:
+    options = plan.options
+    address = upload(model_in(plan.model), card(plan), options.hf_repo, options.hf_private)
+    log.info("the model is at %s", address)

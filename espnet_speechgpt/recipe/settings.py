@@ -24,7 +24,7 @@ class TokenSettings(Settings):
     backbone: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
     layers: PositiveInt | None = None  # keep only the first few
     prune_vocabulary: bool = False  # keep only the tokens of the training texts, and single bytes
-    template: str = "paper"  # or `compact`, or a file
+    template: str = "paper"  # or `compact`, `released`, or a file
     seed: NonNegativeInt = 0
     lm1: RowSettings = RowSettings(length=2048)
     lm2: RowSettings = RowSettings()

@@ -12,7 +12,8 @@ from espnet_speechgpt.units.given import given_units
 
 
 class Sources:
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, options: argparse.Namespace, for_lm: bool, for_vocoder: bool) -> None:
+        """The sets of a part that isn't trained are left out."""
         self.datadir: Path = options.datadir
         self._cache = options.dumpdir / "hashes"
         self.train: Mix = options.train_set
@@ -24,6 +25,12 @@ class Sources:
         self.vocoder: Mix = options.vocoder_set or {
             name: weight for name, weight in self.train.items() if not self.units_file(name)
         }
+        if not for_lm:
+            self.train, self.lm1, self.text2unit = {}, {}, {}
+        if not for_vocoder:
+            self.vocoder = {}
+        if not (for_lm or for_vocoder):
+            self.valid = {}
         # The sets that need units.
         self.encoded = list(self.train | self.lm1 | self.text2unit | self.vocoder | self.valid)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from espnet_speechgpt.artefacts.artefact import Artefact
 from espnet_speechgpt.artefacts.lock import lock_or_wait
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.formatting import list_recordings, merge_formatted
@@ -20,6 +21,7 @@ from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.units.codebook import Codebook
 from espnet_speechgpt.units.dump import merge_shards
 from espnet_speechgpt.units.given import import_units
+from espnet_speechgpt.zoo.origins import Origin, write_origins
 
 log = logging.getLogger(__name__)
 
@@ -73,8 +75,11 @@ def learn_units(plan: Plan) -> Iterator[Work]:
             arguments += ["--audio", plan.audio[name].require(), weight]
         write_yaml(folder / "units.yaml", settings.model_dump(mode="json"))
         run_jobs(folder, "learn_codebook", arguments, ngpu=plan.options.ngpu if mix else 0)
+        origins = {"encoder": settings.encoder, "k-means": settings.centroids}
+        write_origins(folder, (Origin.of(role, name) for role, name in origins.items() if name))
 
-    yield Work(plan.codebook, fill if plan.has_encoder else note_outside, resumes=True)
+    if isinstance(plan.codebook, Artefact):
+        yield Work(plan.codebook, fill if plan.has_encoder else note_outside, resumes=True)
 
 
 def extract_units(plan: Plan) -> Iterator[Work]:

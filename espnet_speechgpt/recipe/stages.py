@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from espnet_speechgpt.recipe import conversations, results, speech, tokens, trainings
+from espnet_speechgpt.recipe import conversations, packing, results, speech, tokens, trainings
 from espnet_speechgpt.recipe.jobs import training_slot
 from espnet_speechgpt.recipe.plan import Plan
 from espnet_speechgpt.recipe.work import Work
@@ -21,6 +21,7 @@ class Stage(NamedTuple):
     always: Callable[[Plan], None] | None = None  # runs after the work, every time
     if_skipped: str = "this recipe has no config for it"
     applies: Callable[[Plan], bool] = lambda plan: True
+    preview: Callable[[Plan], None] = lambda plan: log.info("would run")  # of `always`
 
 
 def _with_vocoder(title: str, work: Callable, always: Callable | None = None) -> Stage:
@@ -42,15 +43,35 @@ STAGES = {
     9: Stage("LM stage 1, modality adaptation", partial(trainings.train_lm, "lm1")),
     10: Stage("LM stage 2, cross-modal instructions", partial(trainings.train_lm, "lm2")),
     11: Stage("LM stage 3, chain of modality", partial(trainings.train_lm, "lm3")),
-    12: _with_vocoder("pack", results.pack, results.point_at_model),
+    12: _with_vocoder("pack", packing.pack, packing.point_at_model),
     13: _with_vocoder("decode the test sets", results.decode),
     14: _with_vocoder("score and report", results.score, results.report),
-    15: Stage("upload", if_skipped="this release can't upload", applies=lambda plan: False),
+    15: Stage(
+        "upload",
+        always=results.publish,
+        preview=results.show_card,
+        if_skipped="give --hf_repo to upload",
+        applies=lambda plan: bool(plan.options.hf_repo),
+    ),
 }
 
 
 def is_selected(number: int, options: argparse.Namespace) -> bool:
     return options.stage <= number <= options.stop_stage and number not in options.skip_stages
+
+
+def _spared(number: int, plan: Plan) -> str | None:
+    """Why a finished model's parts leave nothing for this stage."""
+    reuse = plan.reuse
+    if reuse.model and 3 <= number <= 12:
+        return "--download_model is used as it is, without --finetune"
+    if number == 3 and reuse.codebook:
+        return f"the units are those of {reuse.codebook.path.parent}"
+    if number == 5 and reuse.vocoder and not reuse.trains_vocoder:
+        return f"the vocoder is that of {reuse.vocoder.path.parent}"
+    if 6 <= number <= 11 and reuse.lm and not reuse.trains_lm:
+        return f"the LM is that of {reuse.lm.path.parent}"
+    return None
 
 
 def run_stage(number: int, options: argparse.Namespace) -> None:
@@ -59,6 +80,9 @@ def run_stage(number: int, options: argparse.Namespace) -> None:
     training_slot(options)  # refuses what can't work now, not hours later
     stage, plan = STAGES[number], Plan(options)
     log.info("Stage %d: %s", number, stage.title, extra={"indent": ""})
+    if reason := _spared(number, plan):
+        log.info("skipped: %s", reason)
+        return
     if not stage.applies(plan):
         log.info("skipped: %s", stage.if_skipped)
         return
@@ -78,4 +102,4 @@ def run_stage(number: int, options: argparse.Namespace) -> None:
     if stage.always and not options.dry_run:
         stage.always(plan)
     elif stage.always and not pieces:
-        log.info("would run")
+        stage.preview(plan)

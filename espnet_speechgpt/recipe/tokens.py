@@ -9,6 +9,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from espnet_speechgpt.artefacts.artefact import Artefact
 from espnet_speechgpt.corpus.entry import TRAIN
 from espnet_speechgpt.corpus.tables import stream_table
 from espnet_speechgpt.instruct.dialogues import read_dialogues
@@ -18,7 +19,7 @@ from espnet_speechgpt.prompt.conversation import Task, read_conversations
 from espnet_speechgpt.prompt.pieces import split_clauses
 from espnet_speechgpt.prompt.template import Template
 from espnet_speechgpt.recipe.conversations import CONVERSATIONS, ready_made
-from espnet_speechgpt.recipe.plan import PARTS, Plan
+from espnet_speechgpt.recipe.plan import PARTS, Plan, model_in
 from espnet_speechgpt.recipe.work import Work
 from espnet_speechgpt.units.codebook import Codebook
 
@@ -27,7 +28,8 @@ log = logging.getLogger(__name__)
 
 
 def tokenize(plan: Plan) -> Iterator[Work]:
-    yield Work(plan.backbone, partial(_expand, plan))
+    if isinstance(plan.backbone, Artefact):
+        yield Work(plan.backbone, partial(_expand, plan))
     for stage in plan.lm_stages:
         for part in PARTS:
             yield Work(plan.tokens(stage, part), partial(_tokenize, plan, stage, part))
@@ -66,7 +68,7 @@ def _training_texts(plan: Plan) -> Iterator[str]:
 
 
 def _tokenize(plan: Plan, stage: str, part: str, folder: Path) -> None:
-    template = Template.load(plan.backbone.require() / "model")
+    template = Template.load(model_in(plan.backbone))
     settings = getattr(plan.token_settings, stage)
     builder = RowBuilder(template, settings, plan.token_settings.seed)
     conversations = read_conversations(plan.instruct(stage, part).require() / CONVERSATIONS)

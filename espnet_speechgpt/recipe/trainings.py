@@ -9,7 +9,7 @@ from espnet_speechgpt.corpus.entry import TRAIN, VALID
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.instruct.builder import repeated
 from espnet_speechgpt.recipe.jobs import run_training
-from espnet_speechgpt.recipe.plan import Plan
+from espnet_speechgpt.recipe.plan import Plan, model_in
 from espnet_speechgpt.recipe.speech import pairs_of
 from espnet_speechgpt.recipe.work import Work
 from espnet_speechgpt.settings import write_yaml
@@ -23,9 +23,12 @@ def train_vocoder(plan: Plan) -> Iterator[Work]:
         for part, mix in ((TRAIN, plan.sources.vocoder), (VALID, plan.sources.valid)):
             inputs[f"{part}_audio"] = [plan.audio[name].require() for name in mix]
             inputs[f"{part}_units"] = [plan.units[name].require() for name in mix]
+        if plan.reuse.vocoder:
+            inputs["start_from"] = [plan.reuse.vocoder.path]
         _train(plan, "vocoder", "vocoder_train", inputs, folder)
 
-    yield Work(plan.vocoder, fill, resumes=True)
+    if plan.trains_vocoder:
+        yield Work(plan.vocoder, fill, resumes=True)
 
 
 def train_text2unit(plan: Plan) -> Iterator[Work]:
@@ -56,7 +59,7 @@ def train_lm(stage: str, plan: Plan) -> Iterator[Work]:
         inputs = {
             "train_tokens": [plan.tokens(stage, TRAIN).require()],
             "valid_tokens": [plan.tokens(stage, VALID).require()],
-            "backbone": [plan.start_of(stage).require() / "model"],
+            "backbone": [model_in(plan.start_of(stage))],
         }
         _train(plan, stage, "lm_train", inputs, folder)
 

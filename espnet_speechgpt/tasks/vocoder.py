@@ -8,16 +8,17 @@ import torch
 from espnet2.gan_tts.espnet_model import ESPnetGANTTSModel
 from espnet2.tasks.gan_tts import tts_choices
 
-from espnet_speechgpt.artefacts.weights import load_weights
+from espnet_speechgpt.artefacts.weights import load_weights, read_weights
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.settings import construct
 from espnet_speechgpt.tasks.registry import register
 from espnet_speechgpt.tasks.step_task import StepTask
 from espnet_speechgpt.training.datasets import Clips, ClipSet
+from espnet_speechgpt.training.ranks import Ranks
 from espnet_speechgpt.training.steps import VocoderTrainer
 from espnet_speechgpt.units.codebook import check_same_codebook
 from espnet_speechgpt.units.dump import UnitDump
-from espnet_speechgpt.zoo.folder import GENERATOR
+from espnet_speechgpt.zoo.vocoder_folder import GENERATOR, VocoderFolder
 
 register()  # on import, as ESPnet's workers start afresh
 
@@ -36,6 +37,7 @@ class UnitVocoderTask(StepTask):
         group.add_argument("--train_weights", nargs="+", type=float, help="default: 1 each")
         group.add_argument("--valid_audio", help="a formatted set")
         group.add_argument("--valid_units", help="its unit dump")
+        group.add_argument("--start_from", help="the vocoder/ of a model folder, to fine-tune")
         tts_choices.add_arguments(group)
         adam = {"lr": 2e-4, "betas": [0.8, 0.99]}
         parser.set_defaults(optim_conf=adam, optim2="adamw", optim2_conf=dict(adam))
@@ -47,7 +49,12 @@ class UnitVocoderTask(StepTask):
             if isinstance(getattr(args, name), str):
                 setattr(args, name, [getattr(args, name)])
         dumps = {name: UnitDump(Path(name)) for name in (*args.train_units, args.valid_units)}
-        check_same_codebook({name: dump.codebook for name, dump in dumps.items()})
+        codebooks = {name: dump.codebook for name, dump in dumps.items()}
+        if args.start_from:
+            start = VocoderFolder(Path(args.start_from)).config
+            codebooks[args.start_from], args.tts = start.codebook, start.tts
+            args.tts_conf = args.tts_conf | {"generator_conf": start.tts_conf.get("generator_conf")}
+        check_same_codebook(codebooks)
         corpora = [FormattedSet(Path(name)) for name in args.train_audio]
         if {len(args.train_units), len(args.train_weights or corpora)} != {len(corpora)}:
             raise ValueError("give one unit dump and one weight for each --train_audio")
@@ -72,6 +79,17 @@ class UnitVocoderTask(StepTask):
         sizes = {"idim": args.num_units, "spks": len(args.voices)}
         tts = construct(tts_choices.get_class(args.tts), args.tts_conf, "tts_conf", **sizes)
         return ESPnetGANTTSModel(*[None] * 6, tts=tts)  # no features, pitch or energy to extract
+
+    @classmethod
+    def build_placed_model(cls, args: argparse.Namespace, ranks: Ranks) -> Any:
+        model = super().build_placed_model(args, ranks)
+        if args.start_from:
+            start = VocoderFolder(Path(args.start_from))
+            weights, known = read_weights(start.path / GENERATOR), start.config.voices
+            table = weights["voices.weight"]  # a new voice starts as the average one
+            rows = [table[known.index(v)] if v in known else table.mean(0) for v in args.voices]
+            model.tts.generator.load_state_dict(weights | {"voices.weight": torch.stack(rows)})
+        return model
 
     @classmethod
     def build_optimizers(cls, args: argparse.Namespace, model: Any) -> list[torch.optim.Optimizer]:

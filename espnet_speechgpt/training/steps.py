@@ -15,7 +15,7 @@ from espnet_speechgpt.training.parallel import unwrapped
 from espnet_speechgpt.training.ranks import Ranks
 from espnet_speechgpt.training.step import Loss
 from espnet_speechgpt.training.trainer import StepTrainer
-from espnet_speechgpt.zoo.folder import GENERATOR
+from espnet_speechgpt.zoo.vocoder_folder import GENERATOR
 
 
 class LMTrainer(StepTrainer):

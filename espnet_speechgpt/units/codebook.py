@@ -20,7 +20,7 @@ class UnitSettings(Settings):
     layer: NonNegativeInt = 9
     normalize: bool | None = None  # the waveform; by default, as the checkpoint says
     num_units: PositiveInt = 500
-    centroids: DataPath | None = None  # a .npy or .safetensors file to use, in place of k-means
+    centroids: DataPath | None = None  # a .npy, .safetensors or joblib file, in place of k-means
     max_frames: PositiveInt = 500_000  # that k-means sees, at 50 a second
     precision: Precision = "float32"
     seed: NonNegativeInt = 0

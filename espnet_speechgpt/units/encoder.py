@@ -1,6 +1,7 @@
 """One layer of a HuBERT, wav2vec2 or WavLM model."""
 
 import math
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from transformers.utils import cached_file
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
 from espnet_speechgpt.corpus.audio import FRAME_LENGTH, FRAME_SHIFT
 from espnet_speechgpt.devices import autocast
+from espnet_speechgpt.units.fairseq import convert_hubert
 
 FAMILIES = ("hubert", "wav2vec2", "wavlm")
 CHUNK_FRAMES = 1500  # 30 s; attention's memory grows with the square of this
@@ -22,15 +24,26 @@ def count_frames(samples: int) -> int:
     return (samples - FRAME_LENGTH) // FRAME_SHIFT + 1
 
 
+def save_encoder(name: str, layer: int, folder: Path) -> bool:
+    """From a transformers model or fairseq's file. Returns whether it wants normalised audio."""
+    if not Path(name).is_file():
+        save_truncated(name, layer, folder)
+        return wants_normalized_audio(name)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as whole:
+        normalize = convert_hubert(Path(name), Path(whole))
+        save_truncated(whole, layer, folder)
+    return normalize
+
+
 def save_truncated(name: str, layer: int, folder: Path) -> None:
     """Copy what `hidden_states[layer]` needs of the checkpoint `name`."""
     config = read_config(name)
     if config.model_type not in FAMILIES:
         raise ValueError(f"{name} is a {config.model_type} model; use {', '.join(FAMILIES)}")
     if not 0 <= layer <= config.num_hidden_layers:
-        raise ValueError(f"{name} has layers 0 to {config.num_hidden_layers}, not {layer}")
+        raise ValueError(f"the encoder has layers 0 to {config.num_hidden_layers}, not {layer}")
     if math.prod(config.conv_stride) != FRAME_SHIFT:
-        raise ValueError(f"{name} doesn't make one frame from every {FRAME_SHIFT} samples")
+        raise ValueError(f"the encoder doesn't make one frame from every {FRAME_SHIFT} samples")
     config.num_hidden_layers = layer
     config.mask_time_prob = config.mask_feature_prob = 0.0  # some checkpoints omit the mask vector
     config.add_adapter = False
@@ -78,6 +91,7 @@ class Encoder:
     def _encode(self, samples: np.ndarray) -> torch.Tensor:
         audio = torch.from_numpy(samples).to(self._device)
         if self._normalize:
-            audio = torch.nn.functional.layer_norm(audio, audio.shape, eps=1e-7)
+            eps = getattr(self._model.config, "waveform_eps", 1e-7)
+            audio = torch.nn.functional.layer_norm(audio, audio.shape, eps=eps)
         with autocast(self._device, self._dtype):
             return self._model(audio[None]).last_hidden_state[0].float()

@@ -10,15 +10,15 @@ from safetensors.numpy import save_file
 from sklearn.cluster import MiniBatchKMeans
 
 from espnet_speechgpt.artefacts.pretrained import read_config
-from espnet_speechgpt.artefacts.weights import read_weights
 from espnet_speechgpt.artefacts.whole import whole_folder
 from espnet_speechgpt.cluster.progress import PROGRESS
 from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.mixing import Mixture
 from espnet_speechgpt.devices import pick_dtype
+from espnet_speechgpt.units.centroids import read_centroids
 from espnet_speechgpt.units.codebook import CENTROIDS, ENCODER, Codebook, UnitSettings
-from espnet_speechgpt.units.encoder import Encoder, save_truncated, wants_normalized_audio
+from espnet_speechgpt.units.encoder import Encoder, save_encoder
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +29,15 @@ def learn_codebook(
     corpora: Corpora, settings: UnitSettings, folder: Path, device: torch.device
 ) -> None:
     with whole_folder(folder / ENCODER) as partial:
-        save_truncated(settings.encoder, settings.layer, partial)
-    normalize = settings.normalize
-    if normalize is None:
-        normalize = wants_normalized_audio(settings.encoder)
+        wanted = save_encoder(settings.encoder, settings.layer, partial)
+    normalize = wanted if settings.normalize is None else settings.normalize
     if settings.centroids:
         shape = settings.num_units, read_config(folder / ENCODER).hidden_size
-        centroids = _read_centroids(settings.centroids, shape)
+        if (centroids := read_centroids(settings.centroids)).shape != shape:
+            raise ValueError(
+                f"{settings.centroids} holds {centroids.shape} centroids, "
+                f"where num_units and the encoder need {shape}"
+            )
     else:
         dtype = pick_dtype(settings.precision, device)
         encoder = Encoder(folder / ENCODER, normalize, device, dtype)
@@ -43,18 +45,6 @@ def learn_codebook(
         centroids = _cluster(frames, settings)
     save_file({"centroids": centroids}, folder / CENTROIDS)
     Codebook.describe(folder, settings.num_units, settings.layer, normalize).write(folder)
-
-
-def _read_centroids(path: Path, shape: tuple[int, int]) -> np.ndarray:
-    if path.suffix == ".npy":
-        arrays = [np.load(path, allow_pickle=False)]
-    elif path.suffix == ".safetensors":
-        arrays = [tensor.float().numpy() for tensor in read_weights(path).values()]
-    else:
-        raise ValueError(f"{path}: centroids must be .npy or .safetensors; a pickle can run code")
-    if (found := [array.shape for array in arrays]) != [shape]:
-        raise ValueError(f"{path} holds {found}, where num_units and the encoder need {shape}")
-    return np.ascontiguousarray(arrays[0], np.float32)
 
 
 def _cluster(frames: np.ndarray, settings: UnitSettings) -> np.ndarray:

@@ -31,8 +31,8 @@ class DurationPredictor(nn.Module):
         return self.proj(x)[..., 0].float()
 
 
-class UnitGenerator(nn.Module):
-    upsample_factor = FRAME_SHIFT  # ESPnet's own GAN-TTS task checks it
+class UnitTiming(nn.Module):
+    """The embeddings, and the durations that they give."""
 
     def __init__(
         self,
@@ -40,17 +40,13 @@ class UnitGenerator(nn.Module):
         num_voices: int,
         unit_width: int = 128,
         voice_width: int = 128,
-        head: str = "hifigan",
-        head_conf: dict[str, Any] | None = None,
+        duration_channels: int = 128,
     ) -> None:
         super().__init__()
-        if head not in HEADS:
-            raise ValueError(f"unknown head {head!r}: use {' or '.join(HEADS)}")
-        width = unit_width + voice_width
         self.units = nn.Embedding(num_units, unit_width)
         self.voices = nn.Embedding(num_voices, voice_width)
-        self.duration_predictor = DurationPredictor(width)
-        self.head = construct(HEADS[head], head_conf or {}, "head_conf", width=width)
+        self.duration_predictor = DurationPredictor(unit_width + voice_width, duration_channels)
+        self.duration_reach = self.duration_predictor.reach
 
     def embed(self, units: torch.Tensor, voices: torch.Tensor) -> torch.Tensor:
         """(batch, length) and (batch,) -> (batch, length, width), with the voice on every step."""
@@ -63,6 +59,39 @@ class UnitGenerator(nn.Module):
         predicted = self.duration_predictor(self.embed(units[None], voice), mask[None])[0]
         return predicted.expm1().round().clamp(1, MAX_DURATION).long()
 
+
+class UnitGenerator(UnitTiming):
+    upsample_factor = FRAME_SHIFT  # ESPnet's own GAN-TTS task checks it
+
+    def __init__(
+        self,
+        num_units: int,
+        num_voices: int,
+        unit_width: int = 128,
+        voice_width: int = 128,
+        head: str = "hifigan",
+        head_conf: dict[str, Any] | None = None,
+        duration_channels: int = 128,
+    ) -> None:
+        if head not in HEADS:
+            raise ValueError(f"unknown head {head!r}: use {' or '.join(HEADS)}")
+        super().__init__(num_units, num_voices, unit_width, voice_width, duration_channels)
+        width = unit_width + voice_width
+        self.head = construct(HEADS[head], head_conf or {}, "head_conf", width=width)
+        self.frame_reach = self.head.reach
+
     def forward(self, frames: torch.Tensor, voices: torch.Tensor) -> torch.Tensor:
         """One unit a frame -> (batch, 1, samples)."""
         return self.head(self.embed(frames, voices).mT)
+
+
+def speak_units(
+    generator: Any, units: torch.Tensor, voice: torch.Tensor, durations: torch.Tensor | None = None
+) -> dict[str, torch.Tensor]:
+    """One utterance, as ESPnet's TTS models return it."""
+    if len(units) == 0:
+        return {"wav": units.new_zeros(0, dtype=torch.float32), "duration": units}
+    if durations is None:
+        durations = generator.durations(units, voice)
+    samples = generator(units.repeat_interleave(durations)[None], voice)
+    return {"wav": samples.view(-1).clamp(-1, 1), "duration": durations}

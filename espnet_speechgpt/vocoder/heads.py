@@ -57,6 +57,27 @@ class _ResidualBlock(nn.Module):
         return x
 
 
+def check_upsampling(rates: Sequence[int], kernels: Sequence[int]) -> None:
+    if math.prod(rates) != FRAME_SHIFT:
+        raise ValueError(f"the upsampling rates must multiply to {FRAME_SHIFT}, not {list(rates)}")
+    for rate, kernel in zip(rates, kernels, strict=True):
+        if kernel < rate or (kernel - rate) % 2:
+            raise ValueError(f"kernel {kernel} must exceed its rate {rate} by an even number")
+
+
+def hifigan_reach(
+    rates: Sequence[int],
+    kernels: Sequence[int],
+    residual_kernels: Sequence[int],
+    dilations: Sequence[int],
+    outer_kernel: int = 7,
+) -> int:
+    residual = max(residual_kernels) // 2 * (sum(dilations) + len(dilations))
+    levels = zip(rates, kernels, accumulate(rates, operator.mul), strict=True)
+    between = sum(((kernel + rate) // 2 + residual) / steps for rate, kernel, steps in levels)
+    return math.ceil(outer_kernel // 2 * (1 + 1 / FRAME_SHIFT) + between)
+
+
 class HiFiGANHead(nn.Module):
     """The paper's generator. ESPnet's can't be used: it insists on kernel = 2 x stride."""
 
@@ -70,25 +91,18 @@ class HiFiGANHead(nn.Module):
         dilations: Sequence[int] = (1, 3, 5),
     ) -> None:
         super().__init__()
-        if math.prod(rates) != FRAME_SHIFT or channels < 2 ** len(rates):
-            raise ValueError(
-                f"rates must multiply to {FRAME_SHIFT}, and channels must survive halving at each"
-            )
+        check_upsampling(rates, kernels)
+        if channels < 2 ** len(rates):
+            raise ValueError("channels must survive halving at each of the rates")
         self.conv_pre = _same_length_conv(width, channels, 7)
         self.ups, self.resblocks = nn.ModuleList(), nn.ModuleList()
         for rate, kernel in zip(rates, kernels, strict=True):
-            if kernel < rate or (kernel - rate) % 2:
-                raise ValueError(f"kernel {kernel} must exceed its rate {rate} by an even number")
             up = _Upsample(channels, channels // 2, kernel, rate, (kernel - rate) // 2)
             channels //= 2
             self.ups.append(weight_norm(up))
             self.resblocks.extend(_ResidualBlock(channels, k, dilations) for k in residual_kernels)
         self.conv_post = _same_length_conv(channels, 1, 7)
-        residual = max(residual_kernels) // 2 * (sum(dilations) + len(dilations))
-        steps_a_frame = list(accumulate(rates, operator.mul))
-        levels = zip(rates, kernels, steps_a_frame, strict=True)
-        between = sum(((kernel + rate) // 2 + residual) / steps for rate, kernel, steps in levels)
-        self.reach = math.ceil(3 + between + 3 / FRAME_SHIFT)
+        self.reach = hifigan_reach(rates, kernels, residual_kernels, dilations)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.conv_pre(x)

@@ -12,13 +12,13 @@ class VocoderStream:
 
     def __init__(self, generator: UnitGenerator, voice: int) -> None:
         self._generator = generator
-        self._voice = torch.tensor([voice], device=generator.units.weight.device)
+        self._voice = torch.tensor([voice], device=next(generator.parameters()).device)
         self._frames = self._voice.new_zeros(0)  # the unit of each
         self._timed = 0  # units that have their frames
         self._sent = 0  # frames that have their samples
-        self._reach = cast(int, generator.head.reach)
+        self._reach = cast(int, generator.frame_reach)
         # The most units that a unit's audio waits for, as each lasts a frame or more.
-        self.lookahead = generator.duration_predictor.reach + self._reach
+        self.lookahead = generator.duration_reach + self._reach
 
     def advance(self, units: list[int], last: bool) -> torch.Tensor:
         """Given all the units so far, the samples that no later unit can change."""
@@ -33,7 +33,7 @@ class VocoderStream:
         return new.flatten().clamp(-1, 1)
 
     def _time(self, units: list[int], last: bool) -> None:
-        reach = self._generator.duration_predictor.reach
+        reach = self._generator.duration_reach
         ready = len(units) - (0 if last else reach)
         if ready > self._timed:
             first = max(0, self._timed - reach)

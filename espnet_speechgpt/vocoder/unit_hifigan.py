@@ -10,7 +10,7 @@ from espnet2.gan_tts.hifigan import loss as losses
 
 from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
 from espnet_speechgpt.settings import construct
-from espnet_speechgpt.vocoder.generator import UnitGenerator
+from espnet_speechgpt.vocoder.generator import UnitGenerator, speak_units
 
 _MEL = {"fs": SAMPLE_RATE, "n_fft": 1024, "hop_length": 256, "n_mels": 80, "log_base": None}
 
@@ -109,13 +109,8 @@ class UnitHiFiGAN(AbsGANTTS):
         durations: torch.Tensor | None = None,
         **unused: Any,
     ) -> dict[str, torch.Tensor]:
-        if len(text) == 0:
-            return {"wav": text.new_zeros(0, dtype=torch.float32), "duration": text}
         voice = text.new_zeros(1) if sids is None else sids.view(1)
-        if durations is None:
-            durations = self.generator.durations(text, voice)
-        samples = self.generator(text.repeat_interleave(durations)[None], voice)
-        return {"wav": samples.view(-1).clamp(-1, 1), "duration": durations}
+        return speak_units(self.generator, text, voice, durations)
 
     def _generate(
         self,

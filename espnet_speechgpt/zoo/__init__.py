@@ -1,1 +1,1 @@
-"""The self-contained model folder and its zip."""
+"""The self-contained model folder, its pack, and sharing it."""

@@ -1,38 +1,90 @@
-"""A model folder as one zip, laid out as an ESPnet pack."""
+"""An ESPnet pack: `meta.yaml` beside the model folder, as a zip or unzipped."""
 
-import os
+import shutil
+import stat
 import tempfile
 import zipfile
-from pathlib import Path
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
 
-from espnet_speechgpt.artefacts.fingerprint import file_fingerprint
+import yaml
+
+from espnet_speechgpt.settings import read_yaml
+from espnet_speechgpt.zoo.contents import check_contents, is_inside
+from espnet_speechgpt.zoo.manifest import FILE
+
+META = "meta.yaml"
+MODEL = "model"
+
+
+def meta_text(**more: Any) -> str:
+    """The model zoo's downloader makes a keyword argument of each key in `files`."""
+    return yaml.safe_dump({"files": {"model_dir": MODEL}, "yaml_files": {}, **more})
+
+
+def packed_files(model: Path) -> Iterator[tuple[str, Path]]:
+    """Each file's name in a pack, and its path."""
+    for path in sorted(filter(Path.is_file, model.rglob("*"))):
+        name = path.relative_to(model)
+        if not any(part.startswith(".") for part in name.parts):
+            yield f"{MODEL}/{name.as_posix()}", path
 
 
 def write_zip(model: Path, path: Path) -> None:
     with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
-        archive.writestr("meta.yaml", "files:\n  model_dir: model\nyaml_files: {}\n")
-        for file in sorted(filter(Path.is_file, model.rglob("*"))):
-            archive.write(file, "model" / file.relative_to(model))
+        archive.writestr(META, meta_text())
+        for name, file in packed_files(model):
+            archive.write(file, name)
 
 
-def locate(model: str | os.PathLike[str]) -> Path:
-    """The model folder at `model`. A zip is unpacked into the user's cache, once."""
-    path = Path(model).expanduser()
-    if path.is_dir():
-        return path
-    if not path.exists():
-        raise ValueError(f"{model}: no such model folder or zip")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "espnet_speechgpt"
-    folder = cache / file_fingerprint(path)
-    if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as unpacked:
-            try:
-                with zipfile.ZipFile(path) as archive:
-                    archive.getinfo("model/model.json")
-                    archive.extractall(unpacked)
-            except (zipfile.BadZipFile, KeyError) as error:
-                raise ValueError(f"{model} is not a model zip: {error.args[0]}") from None
-            if not folder.exists():  # another process may have been quicker
-                Path(unpacked, "model").rename(folder)
-    return folder
+def model_named_in(meta: Path, source: object) -> str:
+    """Where the model folder lies in a pack."""
+    files = read_yaml(meta).get("files")
+    name = files.get("model_dir") if isinstance(files, dict) else None
+    if not isinstance(name, str):
+        raise ValueError(f"{source} is not a SpeechGPT pack: its {META} names no model_dir")
+    if not is_inside(name):
+        raise ValueError(f"{source} points outside itself: its {META} names {name}")
+    return name
+
+
+def unpack(path: Path, folder: Path, source: object, replace: bool = False) -> None:
+    """Make `folder` the model folder in a zip, which may also be one that a user zipped by hand."""
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as outer:
+        temporary = Path(outer, "pack")
+        temporary.mkdir()
+        try:
+            with zipfile.ZipFile(path) as archive:
+                _check_members(archive.infolist(), temporary, source)
+                names = archive.namelist()
+                archive.extractall(temporary)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise ValueError(f"{source} is not a model zip, or is damaged: {error}") from None
+        models = [PurePosixPath(name).parent for name in names if PurePosixPath(name).name == FILE]
+        if META in names:
+            model = temporary / model_named_in(temporary / META, source)
+        elif len(models) == 1:
+            model = temporary / models[0]
+        else:
+            raise ValueError(f"{source} is not a model zip: it has no {META}")
+        check_contents(model, source)
+        if replace:
+            shutil.rmtree(folder, ignore_errors=True)
+        if not folder.exists():  # another process may have been quicker
+            model.rename(folder)
+
+
+def _check_members(members: list[zipfile.ZipInfo], place: Path, source: object) -> None:
+    for member in members:
+        if not is_inside(member.filename):
+            raise ValueError(f"{source} points outside itself: it holds {member.filename}")
+        if stat.S_ISLNK(member.external_attr >> 16):
+            raise ValueError(f"{source} points outside itself: {member.filename} is a link")
+    size = sum(member.file_size for member in members)
+    if size > shutil.disk_usage(place).free:
+        raise ValueError(
+            f"{source} unpacks to {size / 1e9:.1f} GB, which the cache has no room for: "
+            "make room, or set XDG_CACHE_HOME"
+        )

@@ -13,6 +13,8 @@ ENTRIES = {
         "vocoder.unit_hifigan:UnitHiFiGAN",
     ),
 }
+# These train elsewhere, so only a model folder names them.
+_IMPORTED = {("tts", "parallel_wavegan"): "vocoder.parallel_wavegan:ParallelWaveGAN"}
 
 
 def _resolve(location: str) -> Any:
@@ -27,6 +29,6 @@ def espnet_registry(key: str) -> Any:
 def find_class(key: str, name: str) -> Any:
     """Our own names skip ESPnet's registries, which take seconds to import."""
     _, own_name, location = ENTRIES[key]
-    if name == own_name:
-        return _resolve(f"espnet_speechgpt.{location}")
+    if name == own_name or (key, name) in _IMPORTED:
+        return _resolve(f"espnet_speechgpt.{_IMPORTED.get((key, name), location)}")
     return espnet_registry(key).get_class(name)

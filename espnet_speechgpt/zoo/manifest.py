@@ -41,7 +41,7 @@ class InferenceSettings(Settings):
 
 class Manifest(Settings):
     tasks: list[Task]  # that it was trained on
-    voice: str
+    voice: str | None  # the default one; unless set, the first
     sampling: Sampling
     instructions: dict[Task, str]  # the wordings that `transcribe` and `synthesize` use
     trained_with_ctc: bool
@@ -64,10 +64,17 @@ class Manifest(Settings):
             raise ValueError("ctc_weight must be 0: the last LM stage had no CTC side loss")
         return sampling
 
+    def with_defaults(self, settings: InferenceSettings) -> Self:
+        """Only what `settings` was given replaces ours."""
+        given = settings.model_dump(exclude_unset=True)
+        given["sampling"] = self.sampling.model_dump() | given.get("sampling", {})
+        given["voice"] = settings.voice or self.voice
+        changed = self.parse(self.model_dump() | given, "inference")
+        changed.sampling_with({})  # refuses defaults that this model can't use
+        return changed
+
     @classmethod
     def read(cls, folder: Path) -> Self:
-        if not (folder / FILE).is_file():
-            raise ValueError(f"{folder} is not a model folder: it has no {FILE}")
         return cls.parse(read_versioned(folder / FILE, FORMAT_VERSION), folder / FILE)
 
     def write(self, folder: Path) -> None:

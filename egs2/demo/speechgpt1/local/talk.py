@@ -9,6 +9,7 @@ from pathlib import Path
 from espnet_speechgpt.bin.errors import user_facing
 from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.recipe.options import add_options, parse
+from espnet_speechgpt.recipe.reuse import Reuse
 from espnet_speechgpt.recipe.stages import is_selected
 
 
@@ -24,6 +25,8 @@ def main() -> None:
         recordings = read_table(options.datadir / "test/wav.scp")
         id, question = next(iter(recordings.items()))
         model, answer = (options.expdir.resolve() / name for name in ("model", "answer.wav"))
+        if given := Reuse(options).model:
+            model = given.path
         device = "auto" if options.ngpu else "cpu"  # a cluster's login node has no GPU
         reply = SpeechGPT(model, device=device).chat(audio=question)
         reply.save(answer)

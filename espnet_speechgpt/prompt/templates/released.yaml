@@ -1,7 +1,12 @@
-# The form of the released records. <eoa>, [ta] and [ua] are ordinary text there, and a prompt
-# doesn't say which reply it wants.
-markers: ["<sosp>", "<eosp>", "[Human]", "[SpeechGPT]", "<eoh>"]
-system: You are SpeechGPT, an assistant that converses in speech or in text, as the user prefers.
+# The form of the released model's training records, with the system prompt that it knows.
+# <eoa>, [ta] and [ua] are ordinary text there, and a prompt doesn't say which reply it wants.
+markers: ["<sosp>", "<eosp>", "[Human]", "[SpeechGPT]", "<eoh>", "<eos>"]
+joined: true
+stops: ["; [ta]", "; [ua]", "<eoa>", "<eos>", "</s>"]
+system: |
+  You are an AI assistant whose name is SpeechGPT.
+  - SpeechGPT is a intrinsic cross-modal conversational language model that is developed by Fudan University.  SpeechGPT can understand and communicate fluently with human through speech or text chosen by the user.
+  - It can perceive cross-modal inputs and generate cross-modal outputs.
 tasks:
   continuation:
     prompt: ""
@@ -23,4 +28,4 @@ tasks:
     reply: "[ta] {answer}; [ua] <sosp>{speech}<eosp><eoa>."
   text_to_text:
     prompt: "[Human]: {text}<eoh>. [SpeechGPT]:"
-    reply: "[ta] {answer}<eoa>."
+    reply: "{answer}<eoa>."

@@ -1,0 +1,64 @@
+"""The user's cache, and downloads into it."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from espnet_speechgpt.artefacts.fingerprint import fingerprint
+
+PATIENCE = 60  # seconds without a byte
+log = logging.getLogger(__name__)
+
+
+def cache_folder(name: str) -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = home / "espnet_speechgpt" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder.resolve()
+
+
+def is_url(name: object) -> bool:
+    return isinstance(name, str) and name.lower().startswith(("http://", "https://"))
+
+
+def without_secrets(url: str) -> str:
+    """A signed link has its key in the query, and a private one a password before the host."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+@contextmanager
+def downloading(url: str) -> Iterator[Path]:
+    """Yield the whole of `url` as a temporary file."""
+    import requests
+
+    log.info("downloading %s", without_secrets(url))
+    with tempfile.TemporaryDirectory(dir=cache_folder("downloads"), prefix=".") as folder:
+        path = Path(folder, "download")
+        try:
+            with requests.get(url, stream=True, timeout=PATIENCE) as got, path.open("wb") as file:
+                got.raise_for_status()
+                file.writelines(got.iter_content(1 << 20))
+        except requests.RequestException as error:
+            cause = f"the connection failed ({type(error).__name__})"
+            if error.response is not None:
+                cause = f"{error.response.status_code} {error.response.reason}"
+            raise ValueError(f"can't download {without_secrets(url)}: {cause}") from None
+        yield path
+
+
+def local_file(name: str) -> Path:
+    """The file at a path or a URL. A URL is downloaded once."""
+    if not is_url(name):
+        if not (path := Path(name).expanduser()).is_file():
+            raise ValueError(f"{name}: no such file")
+        return path
+    path = cache_folder("downloads") / f"{fingerprint(name)}-{Path(urlsplit(name).path).name}"
+    if not path.exists():
+        with downloading(name) as download:
+            download.replace(path)
+    return path

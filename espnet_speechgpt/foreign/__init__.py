@@ -1,0 +1,1 @@
+"""Other toolkits' formats: what `speechgpt import` reads, and `speechgpt export` writes."""

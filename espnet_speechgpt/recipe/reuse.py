@@ -1,0 +1,88 @@
+"""The parts that a recipe takes from finished models, to use as they are or to fine-tune."""
+
+import argparse
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from espnet_speechgpt.artefacts.fingerprint import folder_fingerprint
+from espnet_speechgpt.units.codebook import check_same_codebook
+from espnet_speechgpt.zoo.contents import CODEBOOK, LM, VOCODER
+from espnet_speechgpt.zoo.fetching import locate
+from espnet_speechgpt.zoo.folder import Parts
+from espnet_speechgpt.zoo.vocoder_folder import VocoderFolder
+
+_OPTIONS = {CODEBOOK: "units_from", VOCODER: "vocoder_from", LM: "lm_from"}
+
+
+@dataclass(frozen=True)
+class Given:
+    """Stands where a stage's `Artefact` would."""
+
+    path: Path
+    hashes: Path
+    done = True
+
+    @cached_property
+    def key(self) -> str:
+        return folder_fingerprint(self.path, self.hashes)[:10]
+
+    def require(self) -> Path:
+        return self.path
+
+
+class Reuse:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        named = {part: getattr(options, option) for part, option in _OPTIONS.items()}
+        names = {*named.values(), options.download_model} - {""}
+        models = {name: Parts(locate(name)) for name in sorted(names)}
+        check_same_codebook({name: model.codebook.fingerprint for name, model in models.items()})
+        whole = models.get(options.download_model)
+        paths = {part: whole.path / part for part in _OPTIONS if whole and whole.has(part)}
+        paths |= {part: models[name].require(part) for part, name in named.items() if name}
+        if paths:  # the other parts know only the units that came with them
+            paths.setdefault(CODEBOOK, next(iter(paths.values())).with_name(CODEBOOK))
+        given = {part: Given(path, options.dumpdir / "hashes") for part, path in paths.items()}
+        self.codebook, self.vocoder, self.lm = map(given.get, (CODEBOOK, VOCODER, LM))
+        self.tunes_vocoder = "vocoder" in options.finetune
+        self.first_lm_stage = min(set(options.finetune) - {"vocoder"}, default=None)
+        self._check_tuning()
+        # The model that is decoded as it came, if nothing is trained or put together.
+        self.model = None
+        if whole and self.lm and self.vocoder and not options.finetune and not any(named.values()):
+            self.model = Given(whole.path, options.dumpdir / "hashes")
+        else:
+            self._refuse_moving_links(list(models))
+
+    @property
+    def trains_vocoder(self) -> bool:
+        return not self.vocoder or self.tunes_vocoder
+
+    @property
+    def trains_lm(self) -> bool:
+        return not self.lm or self.first_lm_stage is not None
+
+    def _check_tuning(self) -> None:
+        if self.first_lm_stage and not self.lm:
+            raise ValueError(
+                f"--finetune {self.first_lm_stage} needs --download_model or --lm_from"
+            )
+        if self.tunes_vocoder and not self.vocoder:
+            raise ValueError("--finetune vocoder needs --download_model or --vocoder_from")
+        if self.vocoder and self.tunes_vocoder:
+            kind = VocoderFolder(self.vocoder.path).config.tts
+            if kind == "parallel_wavegan":
+                raise ValueError(
+                    "this vocoder trains in ParallelWaveGAN: see speechgpt export-units"
+                )
+
+    def _refuse_moving_links(self, names: list[str]) -> None:
+        """Stage 12 would point them at its own result, which the next run would start from."""
+        expdir = self._options.expdir.resolve()
+        for name in names:
+            path = Path(name).expanduser().absolute()
+            if path.is_symlink() and path.parent.resolve() == expdir:
+                raise ValueError(
+                    f"{name} will point to this run's result: give {path.resolve()} in its place"
+                )

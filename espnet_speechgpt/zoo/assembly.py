@@ -1,0 +1,79 @@
+"""Filling a model folder with its parts, and nothing of the machine that made them."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from espnet_speechgpt.settings import write_yaml
+from espnet_speechgpt.units.codebook import CENTROIDS, ENCODER
+from espnet_speechgpt.zoo.contents import ADAPTER, CODEBOOK, LM, VOCODER, without_redirections
+from espnet_speechgpt.zoo.folder import ModelFolder
+from espnet_speechgpt.zoo.manifest import Manifest
+from espnet_speechgpt.zoo.origins import FILE as ORIGINS
+from espnet_speechgpt.zoo.vocoder_folder import EARLIER, VocoderConfig, VocoderFolder
+
+_OF_TRAINING = ("lora", "base_bits", "attention", "backbone", "device", "dtype")  # in `lm_conf`
+
+
+def copy_part(source: Path, target: Path) -> None:
+    # Without their modes, as a cache's files may be read-only.
+    ignore = shutil.ignore_patterns(".*")
+    shutil.copytree(source, target, ignore=ignore, copy_function=shutil.copyfile)
+
+
+def add_codebook(folder: Path, source: Path) -> None:
+    copy_part(source / ENCODER, folder / CODEBOOK / ENCODER)
+    _tidy_config(folder / CODEBOOK / ENCODER)
+    for name in ("codebook.json", CENTROIDS, ORIGINS):
+        if (source / name).exists():
+            shutil.copyfile(source / name, folder / CODEBOOK / name)
+
+
+def add_lm(folder: Path, source: Path) -> None:
+    """`source` is the LM folder of a model or a training. Its adapter, if any, lies beside it."""
+    copy_part(source, folder / LM)
+    _tidy_config(folder / LM)
+    if source.with_name(ADAPTER).is_dir():
+        copy_part(source.with_name(ADAPTER), folder / ADAPTER)
+        path = folder / ADAPTER / "adapter_config.json"
+        unnamed = {"base_model_name_or_path": None, "auto_mapping": None}
+        _write_json(path, json.loads(path.read_bytes()) | unnamed)
+
+
+def add_trained_lm(folder: Path, output_dir: Path) -> None:
+    add_lm(folder, output_dir / "model")
+    config = _training_config(output_dir, "lm", "lm_conf")
+    config["lm_conf"] = {k: v for k, v in config["lm_conf"].items() if k not in _OF_TRAINING}
+    write_yaml(folder / LM / "config.yaml", config)
+
+
+def add_trained_vocoder(folder: Path, output_dir: Path, started_from: Path | None) -> None:
+    copy_part(output_dir / "model", folder / VOCODER)
+    config = VocoderConfig(**_training_config(output_dir, *VocoderConfig.model_fields))
+    config.write(folder / VOCODER)
+    if started_from and set(VocoderFolder(started_from).speakers) - set(config.voices):
+        copy_part(started_from, folder / VOCODER / EARLIER)
+
+
+def add_manifest(folder: Path, manifest: Manifest) -> None:
+    """Comes last, and refuses a default voice that the model lacks."""
+    manifest.write(folder)
+    if (folder / VOCODER).exists():
+        ModelFolder(folder).voice_index(None)
+
+
+def _training_config(output_dir: Path, *keys: str) -> dict[str, Any]:
+    config = yaml.safe_load((output_dir / "config.yaml").read_bytes())
+    return {key: config[key] for key in keys}
+
+
+def _tidy_config(folder: Path) -> None:
+    path = folder / "config.json"
+    _write_json(path, without_redirections(json.loads(path.read_bytes())))
+
+
+def _write_json(path: Path, values: dict[str, Any]) -> None:
+    path.write_text(json.dumps(values, indent=2, sort_keys=True) + "\n")

@@ -1,0 +1,84 @@
+"""What a model folder may hold. It may come from a stranger, so it is checked before it is read."""
+
+import json
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from espnet_speechgpt.artefacts.versioned import read_versioned
+from espnet_speechgpt.zoo.manifest import FILE, FORMAT_VERSION
+
+CODEBOOK, LM, ADAPTER, VOCODER = "codebook", "lm", "adapter", "vocoder"
+_NEEDED = {
+    CODEBOOK: [
+        "codebook.json",
+        "centroids.safetensors",
+        "encoder/config.json",
+        "encoder/model.safetensors",
+    ],
+    LM: ["config.yaml", "config.json", "vocabulary.json", "tokenizer.json", "template.yaml"],
+    ADAPTER: ["adapter_config.json", "adapter_model.safetensors"],
+    VOCODER: ["config.yaml", "generator.safetensors"],
+}
+_CODE = {".py", ".pyc", ".sh", ".so", ".bin", ".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".joblib"}
+# Settings by which transformers would import code, fetch a kernel, or read other files.
+_REDIRECTION = re.compile(
+    "auto_map|custom_pipelines|_implementation|quantization_config|transformers_weights"
+    "|configuration_files"
+)
+
+
+def is_inside(name: str) -> bool:
+    path = PurePosixPath(name.replace("\\", "/"))
+    return not path.is_absolute() and ".." not in path.parts
+
+
+def without_redirections(config: dict[str, Any]) -> dict[str, Any]:
+    """A transformers config, fit for a pack."""
+    return {k: v for k, v in config.items() if not _REDIRECTION.search(k) and k != "_name_or_path"}
+
+
+def check_contents(folder: Path, source: object) -> None:
+    """Every part needs the codebook, and the LM needs the manifest. The others may be absent."""
+    parts = [part for part in _NEEDED if (folder / part).is_dir()]
+    if (folder / FILE).is_file():
+        read_versioned(folder / FILE, FORMAT_VERSION, f"{source}: {FILE}")  # before its layout
+        parts += [CODEBOOK, LM]
+    elif LM in parts or CODEBOOK not in parts:
+        raise ValueError(f"{source} is not a model folder: it has no {FILE}")
+    for part in dict.fromkeys(parts):
+        for name in _NEEDED[part]:
+            if not (folder / part / name).is_file():
+                raise ValueError(f"{source} is damaged: it lacks {part}/{name}")
+        for path in filter(Path.is_file, (folder / part).rglob("[!.]*")):
+            if fault := _fault_of(path, part):
+                raise ValueError(f"{source} {fault[0]}: {path.relative_to(folder)} {fault[1]}")
+    if LM in parts and not any((folder / LM).glob("model.safetensors*")):
+        raise ValueError(f"{source} is damaged: it lacks {LM}/model.safetensors")
+
+
+def _fault_of(path: Path, part: str) -> tuple[str, str] | None:
+    if path.suffix in _CODE:
+        return "could run code", "is a program or a pickle"
+    if path.name == "adapter_config.json" and part != ADAPTER:
+        return "points outside itself", "names another model"
+    try:
+        if path.suffix == ".safetensors":
+            with safe_open(path, "numpy"):  # reads only the header, which states the file's size
+                return None
+        if path.suffix != ".json":
+            return None
+        values = dict(json.loads(path.read_bytes()))
+        files = set(map(str, dict(values.get("weight_map", {})).values()))
+    except (SafetensorError, ValueError, TypeError) as error:
+        return "is damaged", f"can't be read: {error}"
+    if path.name == "config.json" and (key := next(filter(_REDIRECTION.search, values), None)):
+        return "could run code", f"sets {key}"
+    for name in files:
+        if Path(name).name != name or not name.endswith(".safetensors"):
+            return "points outside itself", f"names {name}"
+        if not path.with_name(name).is_file():
+            return "is damaged", f"names {name}, which is missing"
+    return None
