@@ -61,12 +61,12 @@ def follow(template, task, tokens):
         if tokens[: len(grammar.forced)] == grammar.forced:
             del tokens[: len(grammar.forced)]
         grammar.forced = []
-        before, token = grammar.text("transcript") + "|" + grammar.text("answer"), tokens.pop(0)
+        before, token = {n: grammar.text(n) for n in ("transcript", "answer")}, tokens.pop(0)
         slot, closings = grammar.choice()
         assert token in closings or token in template.vocabulary.text_ids or slot == "speech"
         grammar.advance(token)
         shown.append(token)
-        for old, name in zip(before.split("|"), ("transcript", "answer"), strict=True):
+        for name, old in before.items():
             assert grammar.text(name).startswith(old)  # what was streamed is never taken back
     return grammar.spans, shown + grammar.forced
 
@@ -243,7 +243,7 @@ def halved(content):
         ("vocoder/config.json", {"sampling_rate": 22050}, "16 kHz"),
         ("vocoder/config.json", {"upsample_initial_channel": 64}, "doesn't fit"),
         ("cm/added_tokens.json", None, "not a checkpoint of SpeechGPT's"),
-        ("cm/added_tokens.json", {"<3>": 484, "<4>": 483}, "must be <0>, <1>"),
+        ("cm/added_tokens.json", {"<3>": 485, "<4>": 484}, "must be <0>, <1>"),
         ("cm/config.json", {"num_hidden_layers": 3}, "weights are missing"),
         ("cm/config.json", {"num_hidden_layers": 1}, "the adapter.*is for another model"),
         ("cm/pytorch_model-00002-of-00002.bin", halved, "damaged"),

@@ -1,13 +1,12 @@
 """The released SpeechGPT's LM: a LLaMA saved by the transformers of 2023, with added tokens."""
 
 import json
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
+from sentencepiece import SentencePieceProcessor
 from transformers import AutoModelForCausalLM, GenerationConfig, LlamaTokenizer
 
 from espnet_speechgpt.artefacts.pickles import read_checkpoint
@@ -70,9 +69,7 @@ def _read_vocabulary(source: Path, codebook: Codebook) -> Vocabulary:
     for name in ("tokenizer.model", "added_tokens.json"):
         if not (source / name).is_file():
             raise ValueError(f"{source} is not a checkpoint of SpeechGPT's: it has no {name}")
-    with tempfile.TemporaryDirectory() as alone:  # without the added tokens, which we keep apart
-        shutil.copyfile(source / "tokenizer.model", Path(alone, "tokenizer.model"))
-        tokenizer = LlamaTokenizer.from_pretrained(alone, legacy=True)
+    tokenizer = _read_tokenizer(source / "tokenizer.model")
     first, ids = len(tokenizer), json.loads((source / "added_tokens.json").read_bytes())
     added = sorted((name for name in ids if ids[name] >= first), key=ids.get)
     units = added.index("<sosp>") if "<sosp>" in added else 0
@@ -83,6 +80,19 @@ def _read_vocabulary(source: Path, codebook: Codebook) -> Vocabulary:
         raise ValueError(f"{source} has {units} units, and the codebook {codebook.num_units}")
     layout = Layout(first, units, added[units:], [tokenizer.bos_token_id], codebook.fingerprint)
     return Vocabulary(tokenizer.backend_tokenizer.to_str(), layout)
+
+
+def _read_tokenizer(path: Path) -> Any:
+    """transformers would order the merges by id, but LLaMA joins its runs of spaces last."""
+    try:
+        pieces = SentencePieceProcessor(str(path))
+    except RuntimeError as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+    ids = {pieces.id_to_piece(id): id for id in range(len(pieces))}
+    by_score = sorted(ids, key=lambda piece: -pieces.get_score(ids[piece]))
+    halves = ((piece[:cut], piece[cut:]) for piece in by_score for cut in range(1, len(piece)))
+    merges = [(left, right) for left, right in halves if left in ids and right in ids]
+    return LlamaTokenizer(vocab=ids, merges=merges, legacy=True)
 
 
 def _weight_files(source: Path) -> list[Path]:
