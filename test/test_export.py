@@ -53,6 +53,7 @@ def test_its_prompts_and_chat_template_give_our_ids(source, export):
         request = Request(task, spans(**contents), history=history)
         return template.prompt(request) + template.replies[task].opening
 
+    assert tokenizer.eos_token == ("</s>" if template.text.joined else "<eoa>")
     prompts = json.loads((folder / "prompts.json").read_text())
     assert set(prompts) == set(Task)
     for task, prompt in prompts.items():

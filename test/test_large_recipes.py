@@ -7,7 +7,6 @@ import shutil
 import subprocess
 
 import corpora
-import numpy as np
 import pytest
 from conftest import TEXT2UNIT, VOCODER
 from dummies import ROOT, save_encoder, save_llm
@@ -74,16 +73,17 @@ def test_speechinstruct_from_audio_with_the_papers_settings(tmp_path, speechinst
     assert SpeechGPT(tmp_path / "exp/model").chat("red").audio.size
 
 
-def test_speechinstruct_from_the_released_files_with_their_settings(tmp_path, speechinstruct):
+def test_speechinstruct_from_the_released_files_with_their_settings(
+    tmp_path, speechinstruct, imported
+):
     files = corpora.speechinstruct(tmp_path / "it's [all], here")
-    np.save(files / "km.npy", np.random.default_rng(0).normal(size=(10, 32)))
     environment = {
         "SPEECHINSTRUCT": files,
         "STAGE1_UNITS": files / "stage1.txt",
-        "CENTROIDS": files / "km.npy",
         "LJSPEECH": corpora.ljspeech(tmp_path / "LJSpeech-1.1"),
     }
-    _, tasks = speechinstruct(environment, "--source", "files", "--settings", "released")
+    options = "--source", "files", "--settings", "released", "--units_from", imported
+    _, tasks = speechinstruct(environment, *options)
     assert tasks == [["continuation"], ["asr", "tts"], ["speech_to_speech", "text_to_text"]]
     (config,) = tmp_path.glob("exp/lm3-*/config.yaml")
     assert read_yaml(config)["lm_conf"]["lora"]["targets"] == ["q_proj", "v_proj"]

@@ -3,6 +3,7 @@
 import json
 import shutil
 import string
+from collections import Counter
 from pathlib import Path
 
 from transformers import GenerationConfig
@@ -63,14 +64,15 @@ def export_lm(model: Parts, what: str, folder: Path) -> None:
 
 
 def _end_ids(template: Template, tasks: list[Task]) -> list[int]:
-    """Tokens that end a reply, and come nowhere else in one."""
+    """Tokens that end a reply, and come nowhere else in one. llama.cpp takes only the first."""
     vocabulary = template.vocabulary
     single = vocabulary.special_ids | vocabulary.marker_ids
     forms = [template.replies[task] for task in tasks]
     fixed = [[*form.opening, *(id for slot in form.slots for id in slot.after)] for form in forms]
-    ends = [single[stop] for stop in template.text.stops if stop in single]
+    ends = sorted(single[stop] for stop in template.text.stops if stop in single)
     ends += [ids[-1] for ids in fixed if ids[-1] in single.values()]
-    return sorted(set(ends) - {id for ids in fixed for id in ids[:-1]})
+    inside = {id for ids in fixed for id in ids[:-1]}
+    return [id for id, _ in Counter(ends).most_common() if id not in inside]
 
 
 def _prompt(template: Template, manifest: Manifest, task: Task) -> str:

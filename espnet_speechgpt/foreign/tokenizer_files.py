@@ -47,6 +47,7 @@ def write_tokenizer(
     # llama.cpp reads these, and older transformers knows the class by this name.
     config = json.loads((folder / "tokenizer_config.json").read_bytes())
     config |= {"tokenizer_class": "PreTrainedTokenizerFast", "add_prefix_space": has_pieces}
+    config["add_bos_token"] = bool(start)
     config["added_tokens_decoder"] = {
         id: token.__getstate__() for id, token in whole.added_tokens_decoder.items()
     }

@@ -11,6 +11,5 @@ export MOSS=${MOSS:-}                 # holds moss-002-sft-data's en_*.json
 # To start from the released files (--source files):
 export SPEECHINSTRUCT=${SPEECHINSTRUCT:-} # holds {cross_modal,chain_of_modality}_instruction.jsonl
 export STAGE1_UNITS=${STAGE1_UNITS:-}     # optional: one <sosp>...<eosp> a line
-export CENTROIDS=${CENTROIDS:-}           # optional: the released k-means as .npy or .safetensors
 
 export LJSPEECH=${LJSPEECH:-} # optional: trains the vocoder, in place of LibriSpeech

@@ -49,7 +49,7 @@ case $source in
         ;;
     files)
         options+=(
-            --train_set "" --valid_set ""
+            --train_set "" --valid_set "" --test_sets ""
             --instruct_args '--lm2 speech_data=[$SPEECHINSTRUCT/cross_modal_instruction.jsonl]'
             --instruct_args '--lm3 speech_data=[$SPEECHINSTRUCT/chain_of_modality_instruction.jsonl]'
             --instruct_args "--lm3.dialogue_passes {}" # the chain file takes their place
@@ -59,8 +59,8 @@ case $source in
         else
             options+=(--lm1_config "")
         fi
-        if [ -n "$CENTROIDS" ]; then
-            options+=(--units_args '--centroids $CENTROIDS' --vocoder_set ljspeech_train)
+        if [ -n "$LJSPEECH" ]; then
+            options+=(--vocoder_set ljspeech_train)
             options+=(--valid_set ljspeech_valid --test_sets ljspeech_test)
         fi
         ;;

@@ -24,7 +24,6 @@ if [ "${2:-audio}" = audio ]; then
     prepare librispeech "$LIBRISPEECH"
 else
     need SPEECHINSTRUCT
-    [ -z "$CENTROIDS" ] || need LJSPEECH
 fi
 if [ -n "$LJSPEECH" ]; then
     prepare ljspeech "$LJSPEECH"
