@@ -144,7 +144,7 @@ INDEX = "model/lm/model.safetensors.index.json"
         ({"model/lm/adapter_config.json": {}}, "points outside itself"),
         ({"meta.yaml": "!!python/name:os.system"}, "not valid YAML"),
         ({"model/lm/pytorch_model.bin": ""}, "could run code"),
-        ({"model/lm/modeling.py": ""}, "could run code"),
+        ({"setup.py": ""}, "could run code"),
         ({"model/lm/config.json": {"auto_map": {}}}, "could run code"),
         ({"model/codebook/encoder/config.json": {"_attn_implementation": "a/b"}}, "could run code"),
     ],
@@ -208,8 +208,11 @@ def test_a_card_credits_the_hubs_models_and_a_second_upload_replaces_the_first(c
     copy.run(*asked)
     assert (locate(REPO) / "adapter").is_dir()
     shutil.rmtree(model / "adapter")
+    for name in ("my voice.wav", "notes.json", "lm/notes.txt"):
+        (model / name).write_text("private")
     copy.run(*asked, "--download_model", model)
     assert not (locate(REPO) / "adapter").exists()
+    assert b"private" not in hub.repos[REPO].values()
     card = ModelCard(hub.repos[REPO]["README.md"].decode())
     assert (card.data.base_model, hub.private) == (["lab/llm"], set())
     assert "| backbone | lab/llm | llama2 |" in card.text

@@ -3,10 +3,12 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from espnet_speechgpt.bin.parsing import add_alone, spellings
 from espnet_speechgpt.cluster.local import usable_cores
 from espnet_speechgpt.corpus.checking import MAX_SECONDS, MIN_SECONDS, Limits
 from espnet_speechgpt.corpus.entry import Entry
@@ -19,18 +21,15 @@ from espnet_speechgpt.instruct.dialogue_sets import write_dialogue_sets
 
 
 def add_commands(commands: Any) -> None:
-    def command(name: str, run: Callable, meaning: str) -> argparse.ArgumentParser:
-        parser = commands.add_parser(name, help=meaning, description=meaning)
-        parser.set_defaults(run_alone=run)
-        return parser
+    command = partial(add_alone, commands)
 
     parser = command("check", check, "report a corpus's hours, speakers and unusable utterances")
     _add_corpus(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     for name, default in (("min", MIN_SECONDS), ("max", MAX_SECONDS)):
-        spellings = f"--{name}-wav-duration", f"--{name}_wav_duration"
+        names = spellings(f"{name}_wav_duration")
         meaning = f"seconds, as in a recipe (default: {default})"
-        parser.add_argument(*spellings, type=float, default=default, metavar="S", help=meaning)
+        parser.add_argument(*names, type=float, default=default, metavar="S", help=meaning)
 
     parser = command("prepare", prepare, "write a corpus as the data directories of a recipe")
     _add_corpus(parser)

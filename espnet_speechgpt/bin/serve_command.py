@@ -6,6 +6,7 @@ import os
 import sys
 from importlib.util import find_spec
 
+from espnet_speechgpt.bin.parsing import add_alone, spellings
 from espnet_speechgpt.serve.address import KEY_VARIABLE, bind, url_of
 from espnet_speechgpt.serve.limits import Limits
 from espnet_speechgpt.zoo.manifest import Sampling
@@ -15,17 +16,15 @@ _EXTRA = ("fastapi", "gradio", "python_multipart", "uvicorn")
 
 def add_command(commands: argparse._SubParsersAction, common: argparse.ArgumentParser) -> None:
     meaning = "serve OpenAI's audio and chat API, and a web page"
-    parser = commands.add_parser("serve", parents=[common], help=meaning, description=meaning)
-    parser.set_defaults(run_alone=serve)
+    parser = add_alone(commands, "serve", serve, meaning, parents=[common])
     parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs an API key")
     parser.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
     parser.add_argument(
         "--api-key", "--api_key", help=f"better set {KEY_VARIABLE}, which `ps` doesn't show"
     )
     for name, field in Limits.model_fields.items():
-        spellings, meaning = (f"--{name.replace('_', '-')}", f"--{name}"), field.description or ""
-        meaning += f" (default: {field.default})"
-        parser.add_argument(*spellings, default=field.default, help=meaning, metavar="N")
+        meaning = f"{field.description} (default: {field.default})"
+        parser.add_argument(*spellings(name), default=field.default, help=meaning, metavar="N")
 
 
 def serve(args: argparse.Namespace) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from espnet_speechgpt.bin import data_commands, interactive, serve_command, zoo_commands
 from espnet_speechgpt.bin.errors import OneLineParser, complain, user_facing
+from espnet_speechgpt.bin.parsing import spellings
 from espnet_speechgpt.inference.reply import Reply, final_reply
 
 if TYPE_CHECKING:
@@ -36,8 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
     common.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     common.add_argument("--precision", choices=("auto", "float32", "bfloat16"))
     for name, (kind, meaning) in SAMPLING.items():
-        spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-        common.add_argument(*spellings, type=kind, help=meaning, metavar="N")
+        common.add_argument(*spellings(name), type=kind, help=meaning, metavar="N")
 
     parser = OneLineParser(prog="speechgpt", description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

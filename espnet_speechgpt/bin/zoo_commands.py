@@ -1,11 +1,12 @@
 """The `speechgpt` commands that fetch models, and convert them from and to other formats."""
 
 import argparse
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from espnet_speechgpt.artefacts.whole import new_folder
+from espnet_speechgpt.bin.parsing import add_alone, spellings
 from espnet_speechgpt.foreign.sources import PARTS, RELEASE, RELEASED_LAYER, Sources
 
 MODEL_HELP = "a model folder, a zip, a URL, or a model-zoo or Hub tag"
@@ -24,18 +25,14 @@ _IMPORT = {
 
 
 def add_commands(commands: Any) -> None:
-    def command(name: str, run: Callable, meaning: str) -> argparse.ArgumentParser:
-        parser = commands.add_parser(name, help=meaning, description=meaning)
-        parser.set_defaults(run_alone=run)
-        return parser
+    command = partial(add_alone, commands)
 
     parser = command("download", download, "fetch a model's newest version, and print its folder")
     parser.add_argument("model", help=MODEL_HELP)
 
     parser = command("import", import_, "convert the released SpeechGPT, or other checkpoints")
     for name, meaning in _IMPORT.items():
-        spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
-        parser.add_argument(*spellings, help=meaning, metavar="X")
+        parser.add_argument(*spellings(name), help=meaning, metavar="X")
     parser.add_argument("--parts", nargs="+", choices=PARTS, help="only these, and the units")
     _add_output(parser)
 

@@ -66,7 +66,10 @@ def import_vocoder(
         num_units=codebook.num_units,
         voices=voices,
     )
-    generator = described.build().generator
+    try:
+        generator = described.build().generator
+    except (TypeError, AssertionError) as error:
+        raise ValueError(f"{config_path} describes no vocoder: {error}") from None
     fill_module(generator, weights, path)
     folder.mkdir()
     described.write(folder)

@@ -1,6 +1,7 @@
 """ParallelWaveGAN's discrete-symbol HiFi-GANs as the vocoder, run by that package itself."""
 
 import inspect
+import warnings
 from typing import Any
 
 import torch
@@ -45,7 +46,8 @@ class _Generator(nn.Module):
             raise ValueError(
                 f"parallel_wavegan can't run speakers with concat_spk_emb or a {WITH_DURATIONS}"
             )
-        self.network, self.timing = construct(make, params, "generator_params"), timing
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of its weight norm
+            self.network, self.timing = construct(make, params, "generator_params"), timing
         self.frame_reach = max(
             hifigan_reach(rates, kernels, given["resblock_kernel_sizes"], d, given["kernel_size"])
             for d in given["resblock_dilations"]

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from espnet_speechgpt.settings import read_yaml
-from espnet_speechgpt.zoo.contents import check_contents, is_inside
+from espnet_speechgpt.zoo.contents import CODE, check_contents, is_inside, own_files
 from espnet_speechgpt.zoo.manifest import FILE
 
 META = "meta.yaml"
@@ -26,10 +26,7 @@ def meta_text(**more: Any) -> str:
 
 def packed_files(model: Path) -> Iterator[tuple[str, Path]]:
     """Each file's name in a pack, and its path."""
-    for path in sorted(filter(Path.is_file, model.rglob("*"))):
-        name = path.relative_to(model)
-        if not any(part.startswith(".") for part in name.parts):
-            yield f"{MODEL}/{name.as_posix()}", path
+    return ((f"{MODEL}/{path.relative_to(model).as_posix()}", path) for path in own_files(model))
 
 
 def write_zip(model: Path, path: Path) -> None:
@@ -82,6 +79,8 @@ def _check_members(members: list[zipfile.ZipInfo], place: Path, source: object) 
             raise ValueError(f"{source} points outside itself: it holds {member.filename}")
         if stat.S_ISLNK(member.external_attr >> 16):
             raise ValueError(f"{source} points outside itself: {member.filename} is a link")
+        if PurePosixPath(member.filename).suffix in CODE:
+            raise ValueError(f"{source} could run code: {member.filename} is a program or a pickle")
     size = sum(member.file_size for member in members)
     if size > shutil.disk_usage(place).free:
         raise ValueError(

@@ -22,7 +22,8 @@ _NEEDED = {
     ADAPTER: ["adapter_config.json", "adapter_model.safetensors"],
     VOCODER: ["config.yaml", "generator.safetensors"],
 }
-_CODE = {".py", ".pyc", ".sh", ".so", ".bin", ".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".joblib"}
+DATA = (".json", ".yaml", ".safetensors")  # all that a pack of ours holds
+CODE = {".py", ".pyc", ".sh", ".so", ".bin", ".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".joblib"}
 # Settings by which transformers would import code, fetch a kernel, or read other files.
 _REDIRECTION = re.compile(
     "auto_map|custom_pipelines|_implementation|quantization_config|transformers_weights"
@@ -33,6 +34,12 @@ _REDIRECTION = re.compile(
 def is_inside(name: str) -> bool:
     path = PurePosixPath(name.replace("\\", "/"))
     return not path.is_absolute() and ".." not in path.parts
+
+
+def own_files(folder: Path) -> list[Path]:
+    """Not the recordings or notes that a user keeps there."""
+    found = [folder / FILE, *(path for part in _NEEDED for path in (folder / part).rglob("[!.]*"))]
+    return sorted(path for path in found if path.is_file() and path.suffix in DATA)
 
 
 def without_redirections(config: dict[str, Any]) -> dict[str, Any]:
@@ -60,7 +67,7 @@ def check_contents(folder: Path, source: object) -> None:
 
 
 def _fault_of(path: Path, part: str) -> tuple[str, str] | None:
-    if path.suffix in _CODE:
+    if path.suffix in CODE:
         return "could run code", "is a program or a pickle"
     if path.name == "adapter_config.json" and part != ADAPTER:
         return "points outside itself", "names another model"

@@ -12,7 +12,7 @@ from espnet_speechgpt.artefacts.hub import Tag, hub_errors
 from espnet_speechgpt.artefacts.whole import write_text
 from espnet_speechgpt.settings import read_yaml
 from espnet_speechgpt.zoo.archive import META, model_named_in, unpack
-from espnet_speechgpt.zoo.contents import check_contents, is_inside
+from espnet_speechgpt.zoo.contents import DATA, check_contents, is_inside
 
 CHECKSUMS = "sha256"  # in a Hub pack's `meta.yaml`: a zip has its own
 log = logging.getLogger(__name__)
@@ -89,7 +89,8 @@ def _from_hub(tag: Tag) -> Path:
                 "`speechgpt import` converts the released checkpoints"
             ) from None
         name, commit = model_named_in(meta, tag), meta.parent.name
-        root = Path(snapshot_download(tag.repo, revision=commit, allow_patterns=f"{name}/*"))
+        wanted = [f"{name}/*{suffix}" for suffix in DATA]
+        root = Path(snapshot_download(tag.repo, revision=commit, allow_patterns=wanted))
     check_contents(root / name, tag)
     for file, digest in read_yaml(meta).get(CHECKSUMS, {}).items():
         path = root / file
