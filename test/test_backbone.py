@@ -10,7 +10,7 @@ from espnet_speechgpt.lm.backbone import expand_backbone
 from espnet_speechgpt.lm.espnet_model import SpeechGPTModel, restarting_positions
 from espnet_speechgpt.lm.store import pack, to_tokens
 from espnet_speechgpt.lm.unit_lm import UnitLM
-from espnet_speechgpt.prompt.conversation import Request, Task, Turn, spans
+from espnet_speechgpt.prompt.conversation import Request, Span, Task, Turn, spans
 from espnet_speechgpt.prompt.template import Role, Template, TemplateText
 from espnet_speechgpt.zoo.manifest import Sampling
 
@@ -115,7 +115,7 @@ def test_spare_and_special_ids_are_never_sampled(lm, monkeypatch):
     bias[vocabulary.unit_ids.start :] = 0
     monkeypatch.setattr(lm, "logits", lambda states: honest(states) + bias)
     chosen = []
-    monkeypatch.setattr(lm.template, "decode", lambda name, ids: chosen.extend(ids))
+    monkeypatch.setattr(lm.template, "decode", lambda n, ids: chosen.extend(ids) or Span(n, []))
     Decoder(lm, 9)([Request(Task.SPEECH_TO_SPEECH, spans(speech=[1]))], Sampling(max_text_tokens=9))
     assert chosen
     assert not bias[chosen].any()

@@ -9,7 +9,7 @@ import subprocess
 import corpora
 import pytest
 from conftest import TEXT2UNIT, VOCODER
-from dummies import ROOT, save_encoder, save_llm
+from dummies import ROOT, save_encoder, save_llm, say
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin import stage
@@ -89,7 +89,7 @@ def test_speechinstruct_from_the_released_files_with_their_settings(
     assert read_yaml(config)["lm_conf"]["lora"]["targets"] == ["q_proj", "v_proj"]
     model = SpeechGPT(tmp_path / "exp/model")
     assert model.voices == ["LJSpeech-1.1"]
-    assert model.chat(audio=tmp_path / "LJSpeech-1.1/wavs/LJ001-0000.wav").audio.size
+    assert model.chat(audio=(say("red", 0.05), 16000)).audio.size
 
 
 def test_the_librispeech_recipe_prepares_its_data_and_plans_every_stage(tmp_path):
