@@ -35,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     common.add_argument("--json", action="store_true", help="print one JSON object per input")
     common.add_argument("--voice", help="one of the model's voices")
     common.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    common.add_argument("--precision", choices=("auto", "float32", "bfloat16"))
+    common.add_argument("--precision", choices=("auto", "float32", "bfloat16", "int8"))
     for name, (kind, meaning) in SAMPLING.items():
         common.add_argument(*spellings(name), type=kind, help=meaning, metavar="N")
 

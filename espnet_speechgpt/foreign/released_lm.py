@@ -13,7 +13,7 @@ from espnet_speechgpt.artefacts.pickles import read_checkpoint
 from espnet_speechgpt.artefacts.pretrained import read_config
 from espnet_speechgpt.artefacts.weights import check_same_names, read_weights
 from espnet_speechgpt.foreign.adapters import Adapter
-from espnet_speechgpt.lm.backbone import check_backbone
+from espnet_speechgpt.lm.families import check_backbone
 from espnet_speechgpt.lm.weight_files import write_weights
 from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.prompt.template import Template, TemplateText

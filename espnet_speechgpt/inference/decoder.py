@@ -1,16 +1,16 @@
 """Batched decoding, held to the reply grammar."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from espnet_speechgpt.inference.memory import Memory
+from espnet_speechgpt.inference.runner import Runner
 from espnet_speechgpt.inference.spelling import Speller
-from espnet_speechgpt.lm.unit_lm import UnitLM
 from espnet_speechgpt.prompt.conversation import SPEECH, Request
-from espnet_speechgpt.prompt.grammar import Limits, ReplyGrammar
+from espnet_speechgpt.prompt.grammar import Choice, Limits, ReplyGrammar
 from espnet_speechgpt.zoo.manifest import Sampling
 
 GREEDY_BELOW = 1e-6  # a far smaller temperature rounds to 0, and dividing by it gives NaN
@@ -33,10 +33,9 @@ def sample(logits: torch.Tensor, sampling: Sampling, generator: torch.Generator)
 
 
 class Decoder:
-    def __init__(self, lm: UnitLM, max_units: int) -> None:
-        self._lm, self.template, self._max_units = lm, lm.template, max_units
-        self._device = next(lm.parameters()).device
-        vocabulary = lm.template.vocabulary
+    def __init__(self, runner: Runner, max_units: int) -> None:
+        self._runner, self.template, self._max_units = runner, runner.template, max_units
+        vocabulary = runner.template.vocabulary
         # Markers, special tokens and a table's spare rows are in neither.
         self._text, self._units = torch.zeros(2, vocabulary.size, dtype=torch.bool)
         self._text[vocabulary.text_ids] = True
@@ -60,35 +59,26 @@ class Decoder:
         prompts, streams = zip(
             *(self._start(r, sampling, min_units) for r in requests), strict=True
         )
-        width = max(map(len, prompts))  # padded on the left, so that all end together
-        ids = torch.tensor([[0] * (width - len(p)) + p for p in prompts], device=self._device)
-        lengths = ids.new_tensor(list(map(len, prompts)))
-        mask = torch.arange(width, device=self._device) >= width - lengths[:, None]
         memory, active = memory or Memory(), list(streams)
-        memory.rewind(prompts[0], self._lm)
-        ids = ids[:, memory.reused_tokens :]
-        states = memory.read(ids, mask, self._lm)
+        memory.rewind(prompts, self._runner)
+        states = memory.read([prompt[memory.reused_tokens :] for prompt in prompts])
         if sampling.ctc_weight:
-            for stream, request, row, row_states in zip(
-                streams, requests, ids, states, strict=True
-            ):
-                stream.speller = self._speller(request, row, row_states, sampling.ctc_weight)
+            for stream, request, ids, read in zip(streams, requests, prompts, states, strict=True):
+                stream.speller = self._speller(request, ids, read, sampling.ctc_weight)
         while True:
-            logits = self._lm.logits(states[:, -1]).cpu()
-            tokens = [self._next(s, row, sampling) for s, row in zip(active, logits, strict=True)]
+            tokens = self._next(active, states, sampling)
             yield [stream.grammar for stream in streams]
             going = [n for n, stream in enumerate(active) if not stream.grammar.finished]
             if not going:
                 return
             if len(going) < len(active):
-                memory.cache.batch_select_indices(ids.new_tensor(going))
+                memory.cache.keep(going)
             active = [active[n] for n in going]
-            mask = torch.nn.functional.pad(mask[going], (0, 1), value=True)
-            states = memory.read(ids.new_tensor(tokens)[going, None], mask, self._lm)
+            states = memory.read([[tokens[n]] for n in going])
 
     def context(self, sampling: Sampling) -> int:
         """The tokens that a prompt and its reply may have together."""
-        return min(sampling.max_length, self._lm.llm.config.max_position_embeddings)
+        return min(sampling.max_length, self._runner.max_positions)
 
     def _start(
         self, request: Request, sampling: Sampling, min_units: int
@@ -105,25 +95,43 @@ class Decoder:
         return prompt, _Stream(grammar, torch.Generator().manual_seed(sampling.seed))
 
     def _speller(
-        self, request: Request, ids: torch.Tensor, states: torch.Tensor, weight: float
+        self, request: Request, prompt: list[int], states: torch.Tensor, weight: float
     ) -> Speller | None:
         slot = self.template.replies[request.task].slots[0]
         if slot.name != "transcript":
             return None
-        heard = states[self._units.to(self._device)[ids]]
-        return Speller(self._lm.logits(heard).cpu(), slot.after[0], weight)
+        heard = states[self._units[prompt[-len(states) :]].to(states.device)]
+        return Speller(self._runner.logits(heard), slot.after[0], weight)
 
-    def _next(self, stream: _Stream, logits: torch.Tensor, sampling: Sampling) -> int:
-        grammar = stream.grammar
-        if grammar.forced:
-            return grammar.forced.pop(0)
-        slot, closings = grammar.choice()
-        content = self._units if slot == SPEECH else self._text
-        allowed = logits.where(content & (slot is not None), -torch.inf)
-        allowed[closings] = logits[closings]
-        if slot == "transcript":
+    def _next(
+        self, streams: list[_Stream], states: list[torch.Tensor], sampling: Sampling
+    ) -> list[int]:
+        """Inside speech, only the rows of the head from the first unit on are computed."""
+        tokens, by_first = {}, defaultdict[int, dict[int, Choice]](dict)
+        first_unit = self.template.vocabulary.unit_ids.start
+        for number, stream in enumerate(streams):
+            if stream.grammar.forced:
+                tokens[number] = stream.grammar.forced.pop(0)
+                continue
+            choice = stream.grammar.choice()
+            first = min([first_unit, *choice.closings]) if choice.slot in (SPEECH, None) else 0
+            by_first[first][number] = choice
+        for first, choices in by_first.items():
+            logits = self._runner.logits(torch.stack([states[n][-1] for n in choices]), first)
+            for (number, choice), row in zip(choices.items(), logits, strict=True):
+                tokens[number] = self._choose(streams[number], choice, row, first, sampling)
+        return [tokens[number] for number in range(len(streams))]
+
+    def _choose(
+        self, stream: _Stream, choice: Choice, logits: torch.Tensor, first: int, sampling: Sampling
+    ) -> int:
+        content = (self._units if choice.slot == SPEECH else self._text)[first:]
+        allowed = logits.where(content & (choice.slot is not None), -torch.inf)
+        for id in choice.closings:
+            allowed[id - first] = logits[id - first]
+        if choice.slot == "transcript":
             token = stream.speller.pick(allowed) if stream.speller else int(allowed.argmax())
         else:
-            token = sample(allowed, sampling, stream.generator)
-        grammar.advance(token)
+            token = first + sample(allowed, sampling, stream.generator)
+        stream.grammar.advance(token)
         return token

@@ -9,24 +9,28 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from espnet_speechgpt.artefacts.pretrained import read_config
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.pauses import is_silent, split_audio
-from espnet_speechgpt.devices import autocast
+from espnet_speechgpt.devices import pick_dtype
 from espnet_speechgpt.inference.reply import Reply
+from espnet_speechgpt.lm.families import check_backbone
 from espnet_speechgpt.prompt.conversation import Request, Task, spans
 from espnet_speechgpt.prompt.grammar import FinishReason, ReplyGrammar
 from espnet_speechgpt.prompt.pieces import join_clauses, split_text
+from espnet_speechgpt.zoo.contents import LM
 from espnet_speechgpt.zoo.folder import ModelFolder
 from espnet_speechgpt.zoo.manifest import Sampling
 from espnet_speechgpt.zoo.vocoder_folder import VocoderFolder
 
 if TYPE_CHECKING:
     from espnet_speechgpt.inference.decoder import Decoder
+    from espnet_speechgpt.inference.runner import Runner
     from espnet_speechgpt.units.extractor import UnitExtractor
     from espnet_speechgpt.vocoder.streaming import VocoderStream
     from espnet_speechgpt.vocoder.unit_hifigan import UnitHiFiGAN
 
-BATCH_SIZE = 16
+BATCH_SIZE = 32
 REMEMBERED_CLIPS = 4096
 PIECE_SLACK = 1.1  # input this much longer than the longest in training still goes whole
 RESYNTHESIS_SECONDS = 30
@@ -38,9 +42,10 @@ MIN_CONTINUATION = 25  # units; a finished sentence would otherwise be continued
 class Engine:
     """Each part of the model loads when it is first needed."""
 
-    def __init__(self, folder: ModelFolder, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, folder: ModelFolder, device: torch.device, precision: str) -> None:
         self.folder, self.manifest = folder, folder.manifest
-        self._device, self._dtype = device, dtype
+        self._int8 = precision == "int8"  # the LM's weights; the other parts are as with `auto`
+        self._device, self._dtype = device, pick_dtype("auto" if self._int8 else precision, device)
         self._heard: dict[bytes, list[int]] = {}
         self._vocoders: dict[VocoderFolder, UnitHiFiGAN] = {}
 
@@ -54,16 +59,32 @@ class Engine:
     def decoder(self) -> "Decoder":
         from espnet_speechgpt.inference.decoder import Decoder
 
-        lm = self.folder.load_lm(str(self._dtype).removeprefix("torch.")).to(self._device)
         # Speech twice as long as any in training has run away.
         longest = max(self.manifest.piece_units, self.manifest.answer_units)
-        return Decoder(lm, max(2 * longest, MIN_CONTINUATION))
+        return Decoder(self._runner(), max(2 * longest, MIN_CONTINUATION))
+
+    def _runner(self) -> "Runner":
+        """Our kernels know our own LM class, not one that a user has registered."""
+        from espnet_speechgpt.inference.runner import PlainRunner
+
+        folder, precision = self.folder.path / LM, str(self._dtype).removeprefix("torch.")
+        if self._device.type == "cpu" and self.folder.lm_config["lm"] == "unit_llm":
+            from espnet_speechgpt.inference.cpu_runner import CpuRunner, can_run
+
+            check_backbone(config := read_config(folder), folder)
+            if can_run(config):
+                return CpuRunner(folder, config, "int8" if self._int8 else precision)
+        if self._int8:
+            raise ValueError("int8 is for a CPU, and an LM of the usual kind")
+        return PlainRunner(self.folder.load_lm(precision).to(self._device))
 
     def vocoder(self, voice: int) -> tuple["UnitHiFiGAN", int]:
         """The vocoder that has this voice, and the voice's number there."""
+        from espnet_speechgpt.vocoder.generator import settled
+
         folder, number = self.folder.vocoder.speakers[self.folder.voices[voice]]
         if folder not in self._vocoders:
-            self._vocoders[folder] = folder.load().to(self._device)
+            self._vocoders[folder] = settled(folder.load().to(self._device), self._dtype)
         return self._vocoders[folder], number
 
     def transcribe(
@@ -117,15 +138,13 @@ class Engine:
         (vocoder, number), audio = self.vocoder(voice), []
         for units in pieces:
             ids = torch.tensor(units, dtype=torch.long, device=self._device)
-            with autocast(self._device, self._dtype):
-                spoken = vocoder.inference(ids, sids=ids.new_tensor([number]))
+            spoken = vocoder.inference(ids, sids=ids.new_tensor([number]))
             audio.append(spoken["wav"].cpu().numpy())
         return np.concatenate(audio or [np.zeros(int(NOTHING_SECONDS * SAMPLE_RATE), np.float32)])
 
     @torch.inference_mode()
     def vocode_more(self, stream: "VocoderStream", units: list[int], last: bool) -> np.ndarray:
-        with autocast(self._device, self._dtype):
-            return stream.advance(units, last).cpu().numpy()
+        return stream.advance(units, last).cpu().numpy()
 
     def units(self, clip: np.ndarray) -> list[int]:
         """Remembers recent clips: the encoder is the slow part of a second task on the same one."""

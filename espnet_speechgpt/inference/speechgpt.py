@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from espnet_speechgpt.corpus.audio import Audio, load_audio
-from espnet_speechgpt.devices import pick_device, pick_dtype
+from espnet_speechgpt.devices import pick_device
 from espnet_speechgpt.inference.conversation import Conversation, checked_text
 from espnet_speechgpt.inference.engine import Engine
 from espnet_speechgpt.inference.reply import Reply
@@ -26,12 +26,11 @@ class SpeechGPT:
     def __init__(
         self, model_dir: str | os.PathLike[str], device: str = "auto", precision: str | None = None
     ) -> None:
-        """`precision` is float32 on a CPU, and bfloat16 on a GPU that has it, unless given."""
+        """`precision` is bfloat16 where the device has it, or else float32. Or `int8`, on a CPU."""
         where = pick_device(device)
-        dtype = pick_dtype(precision or ("auto" if where.type == "cuda" else "float32"), where)
         self._folder = ModelFolder(locate(model_dir))
         self._manifest = self._folder.manifest
-        self.engine = Engine(self._folder, where, dtype)
+        self.engine = Engine(self._folder, where, precision or "auto")
 
     @classmethod
     def from_pretrained(cls, model: str | os.PathLike[str], **options: Any) -> Self:

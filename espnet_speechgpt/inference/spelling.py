@@ -6,7 +6,6 @@ The heard units' own positions can't do that, as each spells only what has been 
 
 import numpy as np
 import torch
-from espnet2.legacy.nets.ctc_prefix_score import CTCPrefixScore
 
 LM_CANDIDATES = 20
 
@@ -14,6 +13,8 @@ LM_CANDIDATES = 20
 class Speller:
     def __init__(self, heard_logits: torch.Tensor, end: int, weight: float) -> None:
         """`heard_logits` is (units, vocabulary), and `end` is the token after a transcript."""
+        from espnet2.legacy.nets.ctc_prefix_score import CTCPrefixScore
+
         blank = heard_logits.shape[1] - 1
         self._scorer = CTCPrefixScore(heard_logits.log_softmax(-1).numpy(), blank, end, np)
         self._state = self._scorer.initial_state()

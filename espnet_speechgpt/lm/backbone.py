@@ -9,27 +9,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
+from espnet_speechgpt.lm.families import check_backbone
 from espnet_speechgpt.lm.pruning import prune_tokenizer
 from espnet_speechgpt.lm.weight_files import file_bytes
 from espnet_speechgpt.prompt.template import Template, TemplateText
 from espnet_speechgpt.prompt.vocabulary import Layout, Vocabulary
 from espnet_speechgpt.units.codebook import Codebook
-
-# Packing needs attention that restarts with the position ids, and our loss needs logits that are
-# just the head's output. Tests show both for these; recurrent layers, for one, leak across samples.
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
-
-
-def check_backbone(config: Any, name: str | Path) -> None:
-    if config.model_type not in FAMILIES:
-        raise ValueError(
-            f"{name} is a {config.model_type} model, which packing and decoding don't support: "
-            f"use one of {', '.join(FAMILIES)}"
-        )
-    if (rope := config.rope_parameters["rope_type"]) in ("dynamic", "longrope"):
-        raise ValueError(
-            f"{name} uses {rope} rotary scaling, where a batch's longest sample changes the others"
-        )
 
 
 def expand_backbone(

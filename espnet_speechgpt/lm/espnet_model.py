@@ -55,17 +55,19 @@ class SpeechGPTModel(ESPnetLanguageModel):
             assert text_lengths is not None
             inside = torch.arange(text.shape[1], device=text.device) < text_lengths[:, None]
             roles, text = inside * int(Role.SCORED), text * inside
-        states = self.lm.hidden_states(self._noisy(text, roles, seeds), restarting_positions(roles))
-        scored = has(roles[:, 1:], Role.SCORED)
-        logits = self.lm.logits(states[:, :-1][scored])
-        losses = F.cross_entropy(logits, text[:, 1:][scored], reduction="none")
+        # Nothing after a row's last label has a say in the loss, so padding is never computed.
+        used = has(roles, Role.SCORED).flip(1).cummax(1).values.flip(1)
+        ids, positions = self._noisy(text, roles, seeds)[used], restarting_positions(roles)[used]
+        states, text, roles = self.lm.packed_states(ids, positions), text[used], roles[used]
+        scored = (has(roles, Role.SCORED) & (positions > 0))[1:]
+        total, losses = self.lm.losses(states[:-1][scored], text[1:][scored])
         count = scored.sum()
-        loss = losses.sum() / count
+        loss = total / count
         stats = {"loss": loss.detach()}
         if tasks is not None:
-            task_of = tasks[:, 1:][scored]
+            task_of = tasks[used][1:][scored]
             for index in task_of.unique().tolist():
-                of_task = losses.detach()[task_of == index]
+                of_task = losses[task_of == index]
                 stats[f"loss_{TASKS[index]}"] = of_task.mean()
                 stats[f"count_loss_{TASKS[index]}"] = count.new_tensor(len(of_task))
         if self.ctc_weight and self.training:

@@ -14,7 +14,9 @@ from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
 from espnet_speechgpt.artefacts.weights import own_part, own_rows, whole
 from espnet_speechgpt.artefacts.whole import whole_folder
 from espnet_speechgpt.lm import lora as adapters
-from espnet_speechgpt.lm.backbone import check_backbone
+from espnet_speechgpt.lm.families import check_backbone
+from espnet_speechgpt.lm.head_loss import head_loss
+from espnet_speechgpt.lm.layer import packed_states, teach_packing
 from espnet_speechgpt.lm.quantized import keep_trainable, quantization
 from espnet_speechgpt.lm.weight_files import WeightFiles, write_weights
 from espnet_speechgpt.prompt.template import Template
@@ -24,6 +26,7 @@ class UnitLM(AbsLM):
     """A causal LLM whose vocabulary has units. `backbone` is an LM folder, as stage 8 writes.
 
     On the `meta` device it has no weights until `fill`, so that it can be sharded first.
+    With `plain_layers` it trains through transformers' own code, which ours is tested against.
     """
 
     def __init__(
@@ -32,13 +35,11 @@ class UnitLM(AbsLM):
         backbone: str = "",
         lora: dict[str, Any] | None = None,
         base_bits: int | None = None,
-        attention: str = "sdpa",
+        plain_layers: bool = False,
         dtype: str = "float32",
         device: str = "cpu",
     ) -> None:
         super().__init__()
-        if attention not in ("sdpa", "eager"):  # transformers would fetch any other as a kernel
-            raise ValueError(f"attention must be sdpa or eager, not {attention!r}")
         if base_bits and lora is None:
             raise ValueError("a base in 8 or 4 bits can't train: lm_conf.base_bits needs lora")
         self._backbone, self._adapted = Path(backbone), lora is not None
@@ -50,7 +51,7 @@ class UnitLM(AbsLM):
             raise ValueError(
                 f"{backbone} has {size} embeddings, which its vocabulary doesn't match"
             )
-        options = {"dtype": getattr(torch, dtype), "attn_implementation": attention}
+        options = {"dtype": getattr(torch, dtype), "attn_implementation": "sdpa"}
         if device == "meta":
             with torch.device("meta"):
                 self.llm = AutoModelForCausalLM.from_config(config, **options)
@@ -61,6 +62,8 @@ class UnitLM(AbsLM):
                 options["device_map"] = device
             self.llm = load_pretrained(AutoModelForCausalLM, backbone, **options)
             keep_trainable(self.llm)
+        self._plain = plain_layers or config.attention_dropout > 0 or config.hidden_act != "silu"
+        teach_packing(self.llm.get_decoder())
         if lora is not None:
             settings = adapters.LoraSettings.parse(lora, "lm_conf.lora")
             self.llm = adapters.add_adapter(self.llm, settings)
@@ -104,8 +107,25 @@ class UnitLM(AbsLM):
             use_cache=cache is not None,
         ).last_hidden_state
 
-    def logits(self, hidden_states: torch.Tensor) -> torch.Tensor:
-        return self.llm.get_output_embeddings()(hidden_states).float()
+    def packed_states(self, ids: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        """(tokens,) -> (tokens, width), for samples that lie end to end."""
+        if self._plain:
+            return self.hidden_states(ids[None], positions[None])[0]
+        return packed_states(self.llm.get_decoder(), ids, positions)
+
+    def losses(
+        self, states: torch.Tensor, targets: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The sum of the cross-entropies, and each one."""
+        if self._plain:
+            each = torch.nn.functional.cross_entropy(self.logits(states), targets, reduction="none")
+            return each.sum(), each.detach()
+        return head_loss(states, self.llm.get_output_embeddings().weight, targets)
+
+    def logits(self, hidden_states: torch.Tensor, first: int = 0) -> torch.Tensor:
+        """For the ids from `first` on."""
+        head = self.llm.get_output_embeddings()
+        return (hidden_states @ head.weight[first:].T if first else head(hidden_states)).float()
 
     def new_cache(self) -> Cache:
         return DynamicCache()  # it keeps what is past a sliding window, so it can be cut back

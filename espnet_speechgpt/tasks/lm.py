@@ -18,6 +18,8 @@ from espnet_speechgpt.training.parallel import shard
 from espnet_speechgpt.training.ranks import Ranks
 from espnet_speechgpt.training.steps import LMTrainer
 
+CPU_TOKENS = 1024  # in one pass; more take memory, and a CPU runs them no faster
+
 register()  # on import, as ESPnet's workers start afresh
 
 
@@ -45,7 +47,10 @@ class UnitLMTask(StepTask):
                 raise ValueError(
                     f"{folder} has another vocabulary or codebook than {args.backbone}"
                 )
-        return {"data": TokenStore(Path(args.train_tokens)).fingerprint}
+        store = TokenStore(Path(args.train_tokens))
+        if not (args.micro_batch_size or args.ngpu):
+            args.micro_batch_size = max(1, CPU_TOKENS // store.rows.shape[1])
+        return {"data": store.fingerprint}
 
     @classmethod
     def build_dataset(cls, args: argparse.Namespace, train: bool) -> TokenRows:

@@ -18,6 +18,7 @@ from espnet2.utils.yaml_no_alias_safe_dump import yaml_no_alias_safe_dump
 from espnet_speechgpt.artefacts.lock import lock_or_refuse
 from espnet_speechgpt.artefacts.whole import write_text
 from espnet_speechgpt.cluster.progress import PROGRESS
+from espnet_speechgpt.devices import keep_freed_memory
 from espnet_speechgpt.settings import construct, with_numbers
 from espnet_speechgpt.training.batches import Dataset, TrainBatches, ValidBatches
 from espnet_speechgpt.training.checkpoint import saved_steps
@@ -200,6 +201,7 @@ class StepTask(AbsTask):
 
 
 def _configure_torch(args: argparse.Namespace) -> None:
+    keep_freed_memory()
     set_all_random_seed(args.seed)
     torch.autograd.set_detect_anomaly(args.detect_anomaly)
     cudnn = torch.backends.cudnn

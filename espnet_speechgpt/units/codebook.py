@@ -22,7 +22,7 @@ class UnitSettings(Settings):
     num_units: PositiveInt = 500
     centroids: DataPath | None = None  # a .npy, .safetensors or joblib file, in place of k-means
     max_frames: PositiveInt = 500_000  # that k-means sees, at 50 a second
-    precision: Precision = "float32"
+    precision: Precision = "auto"
     seed: NonNegativeInt = 0
 
 

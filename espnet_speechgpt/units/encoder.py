@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,9 @@ from transformers.utils import cached_file
 
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
 from espnet_speechgpt.corpus.audio import FRAME_LENGTH, FRAME_SHIFT
-from espnet_speechgpt.devices import autocast
+from espnet_speechgpt.devices import autocast, keep_freed_memory
 from espnet_speechgpt.units.fairseq import convert_hubert
+from espnet_speechgpt.units.fast_encoder import FastEncoder, can_run
 
 FAMILIES = ("hubert", "wav2vec2", "wavlm")
 CHUNK_FRAMES = 1500  # 30 s; attention's memory grows with the square of this
@@ -62,18 +63,24 @@ class Encoder:
     def __init__(
         self, folder: Path, normalize: bool, device: torch.device, dtype: torch.dtype
     ) -> None:
-        self._normalize, self._device, self._dtype = normalize, device, dtype
-        self._model = load_pretrained(AutoModel, folder).to(device).eval()
-        encoder = self._model.encoder
-        if self._model.config.do_stable_layer_norm:
+        self._normalize, self._device = normalize, device
+        keep_freed_memory()
+        model = load_pretrained(AutoModel, folder).to(device).eval()
+        self._eps, encoder = getattr(model.config, "waveform_eps", 1e-7), model.encoder
+        if model.config.do_stable_layer_norm:
             encoder.layer_norm = torch.nn.Identity()  # it follows the full model's last layer
         convolution = encoder.pos_conv_embed.conv
         if torch.nn.utils.parametrize.is_parametrized(convolution):
             # Otherwise its weight norm is computed again for every clip.
             torch.nn.utils.parametrize.remove_parametrizations(convolution, "weight")
-        for layer in self._model.modules():  # and autocast would round these for every clip
+        self._run: Callable[[torch.Tensor], torch.Tensor]
+        if (device.type, dtype) == ("cpu", torch.bfloat16) and can_run(model.config):
+            self._run = FastEncoder(model)
+            return
+        for layer in model.modules():  # and autocast would round these for every clip
             if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d):
                 layer.to(dtype)
+        self._run = autocast(device, dtype)(lambda audio: model(audio[None]).last_hidden_state[0])
 
     def features(self, samples: np.ndarray) -> Iterator[torch.Tensor]:
         """Yield (frames, dimension) chunks.
@@ -91,7 +98,5 @@ class Encoder:
     def _encode(self, samples: np.ndarray) -> torch.Tensor:
         audio = torch.from_numpy(samples).to(self._device)
         if self._normalize:
-            eps = getattr(self._model.config, "waveform_eps", 1e-7)
-            audio = torch.nn.functional.layer_norm(audio, audio.shape, eps=eps)
-        with autocast(self._device, self._dtype):
-            return self._model(audio[None]).last_hidden_state[0].float()
+            audio = torch.nn.functional.layer_norm(audio, audio.shape, eps=self._eps)
+        return self._run(audio).float()

@@ -7,7 +7,7 @@ from torch import nn
 
 from espnet_speechgpt.corpus.audio import FRAME_SHIFT
 from espnet_speechgpt.settings import construct
-from espnet_speechgpt.vocoder.heads import HEADS
+from espnet_speechgpt.vocoder.heads import HEADS, HiFiGANHead
 
 MAX_DURATION = 250  # frames; bounds the audio that a badly trained predictor can ask for
 
@@ -83,6 +83,13 @@ class UnitGenerator(UnitTiming):
     def forward(self, frames: torch.Tensor, voices: torch.Tensor) -> torch.Tensor:
         """One unit a frame -> (batch, 1, samples)."""
         return self.head(self.embed(frames, voices).mT)
+
+
+def settled[T: nn.Module](vocoder: T, dtype: torch.dtype) -> T:
+    """Made ready for inference. Only a HiFi-GAN head is heavy enough to gain from `dtype`."""
+    for head in [module for module in vocoder.modules() if isinstance(module, HiFiGANHead)]:
+        head.settle(dtype)
+    return vocoder.requires_grad_(False)
 
 
 def speak_units(

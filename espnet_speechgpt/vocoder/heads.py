@@ -7,10 +7,12 @@ import math
 import operator
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.utils import parametrize
 from torch.nn.utils.parametrizations import weight_norm
 
 from espnet_speechgpt.corpus.audio import FRAME_SHIFT
@@ -36,7 +38,7 @@ class _Upsample(nn.ConvTranspose1d):
         return F.conv_transpose2d(x[:, :, None], weight, self.bias, stride, padding)[:, :, 0]
 
 
-def _same_length_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Module:
+def _same_length_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> Any:
     padding = dilation * (kernel - 1) // 2
     return weight_norm(_Conv(inputs, outputs, kernel, dilation=dilation, padding=padding))
 
@@ -105,13 +107,19 @@ class HiFiGANHead(nn.Module):
         self.reach = hifigan_reach(rates, kernels, residual_kernels, dilations)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = self.conv_pre(x)
+        x = self.conv_pre(x.to(self.conv_pre.bias.dtype))
         count = len(self.resblocks) // len(self.ups)
         for level, up in enumerate(self.ups):
             x = up(F.leaky_relu(x, SLOPE))
             first, *others = (self.resblocks[level * count + n](x) for n in range(count))
             x = sum(others, first) / count
-        return self.conv_post(F.leaky_relu(x, 0.01)).float().tanh()
+        return self.conv_post(F.leaky_relu(x.float(), 0.01)).float().tanh()
+
+    def settle(self, dtype: torch.dtype) -> None:
+        """Once training is over: compute the weights once. The samples keep all their bits."""
+        for layer in [layer for layer in self.modules() if parametrize.is_parametrized(layer)]:
+            parametrize.remove_parametrizations(layer, "weight")
+            layer.to(torch.float32 if layer is self.conv_post else dtype)
 
 
 class _MixingBlock(nn.Module):

@@ -15,7 +15,7 @@ from espnet_speechgpt.zoo.manifest import Manifest
 from espnet_speechgpt.zoo.origins import FILE as ORIGINS
 from espnet_speechgpt.zoo.vocoder_folder import EARLIER, VocoderConfig, VocoderFolder
 
-_OF_TRAINING = ("lora", "base_bits", "attention", "backbone", "device", "dtype")  # in `lm_conf`
+_OF_TRAINING = ("lora", "base_bits", "plain_layers", "backbone", "device", "dtype")  # in `lm_conf`
 
 
 def copy_part(source: Path, target: Path) -> None:

@@ -47,6 +47,7 @@ class ModelFolder(Parts):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.require(LM)
+        self.lm_config = read_yaml(path / LM / "config.yaml")
         self.manifest = Manifest.read(path)
         self.vocoder = VocoderFolder(self.require(VOCODER))
         self.voices = list(self.vocoder.speakers)
@@ -58,6 +59,6 @@ class ModelFolder(Parts):
         return self.voices.index(voice)
 
     def load_lm(self, dtype: str) -> "UnitLM":
-        config = read_yaml(self.path / LM / "config.yaml")
+        config = self.lm_config
         conf = config["lm_conf"] | {"backbone": str(self.path / LM), "dtype": dtype}
         return construct(find_class("lm", config["lm"]), conf, "lm_conf").eval()

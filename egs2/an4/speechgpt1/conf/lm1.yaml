@@ -1,5 +1,4 @@
 lm: unit_llm
-lm_conf: {attention: eager}
 model: speechgpt
 max_steps: 100
 batch_size: 4

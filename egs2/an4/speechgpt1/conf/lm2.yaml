@@ -1,5 +1,4 @@
 lm: unit_llm
-lm_conf: {attention: eager}
 model: speechgpt
 model_conf: {unit_noise: 0.2, ctc_weight: 1.5}  # 40 minutes of speech is soon learned by heart
 max_steps: 2000

@@ -1,5 +1,4 @@
 lm: unit_llm
-lm_conf: {attention: eager}
 model: speechgpt
 model_conf: {unit_noise: 0.05, ctc_weight: 1.0}
 max_steps: 1600

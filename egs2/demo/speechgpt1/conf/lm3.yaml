@@ -1,6 +1,5 @@
 lm: unit_llm
 lm_conf:
-  attention: eager
   lora: {rank: 16, alpha: 32, targets: [q_proj, k_proj, v_proj, o_proj]}
 model: speechgpt
 model_conf: {unit_noise: 0.05}

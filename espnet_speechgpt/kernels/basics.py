@@ -1,0 +1,69 @@
+"""Scalar steps that a compiler can turn into vector code, and the threads that run kernels."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# No flag that assumes finite numbers: a training must notice when they are not.
+_FAST = {"reassoc", "contract", "arcp", "nsz"}
+kernel: Any = partial(numba.njit, cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+inlined: Any = partial(kernel, cache=False, forceinline=True)
+_one_at_a_time = threading.Lock()  # not every thread pool of numba's can take two callers
+
+
+@contextmanager
+def torchs_threads() -> Iterator[None]:
+    """Kernels run inside this, on as many threads as torch may use."""
+    with _one_at_a_time:
+        count = torch.get_num_threads()
+        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        if torch.get_num_threads() != count:  # numba's start changes the OpenMP that they share
+            torch.set_num_threads(count)
+        yield
+
+
+@intrinsic
+def pointer(typer: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
+
+
+@inlined
+def to_bfloat16(value: float) -> Any:
+    """Its bits, rounded to the nearest."""
+    bits = np.float32(value).view(np.uint32)
+    return np.uint16((bits + np.uint32(0x7FFF) + ((bits >> np.uint32(16)) & np.uint32(1))) >> 16)
+
+
+@inlined
+def from_bfloat16(bits: Any) -> Any:
+    return np.uint32(np.uint32(bits) << np.uint32(16)).view(np.float32)
+
+
+@inlined
+def exp(value: Any) -> Any:
+    """Within 1e-5 of float32's, relatively. The library's would keep a loop scalar."""
+    f = np.float32
+    power = value * f(1.4426950408889634)
+    power = f(-126) if power < f(-126) else f(126) if power > f(126) else power
+    whole = np.rint(power)
+    x = (power - whole) * f(0.6931471805599453)
+    series = f(1 / 6) + x * (f(1 / 24) + x * (f(1 / 120) + x * f(1 / 720)))
+    scale = np.int32((np.int32(whole) + np.int32(127)) << np.int32(23)).view(np.float32)
+    return (f(1) + x * (f(1) + x * (f(0.5) + x * series))) * scale
+
+
+@inlined
+def sigmoid(value: Any) -> Any:
+    return np.float32(1) / (np.float32(1) + exp(-value))
