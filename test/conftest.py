@@ -153,7 +153,7 @@ def recipe(tmp_path_factory):
         "lm3": lm | {"max_steps": 150, "lm_conf": {"lora": {"rank": 8}}},
         "evaluation": {"counts": dict.fromkeys(silent, 0)},  # Whisper isn't needed
     }
-    configs["units"]["num_units"] = 10
+    configs["units"] |= {"num_units": 10, "precision": "float32"}
     configs["instruct"]["lm3"]["dialogue_passes"] |= {"text_to_speech": 8, "text_to_text": 8}
     configs["tokens"] |= {name: {"length": 64, "max_turns": 1} for name in ("lm1", "lm2", "lm3")}
     for name, config in configs.items():
@@ -179,7 +179,7 @@ def in_process(monkeypatch):
 
 @pytest.fixture(scope="session")
 def model(recipe):
-    return SpeechGPT.from_pretrained(recipe.exp / "model", device="cpu")
+    return SpeechGPT.from_pretrained(recipe.exp / "model", device="cpu", precision="float32")
 
 
 @pytest.fixture(scope="session")
@@ -202,7 +202,7 @@ def talker(recipe, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def talking(talker):
-    return SpeechGPT.from_pretrained(talker.exp / "model", device="cpu")
+    return SpeechGPT.from_pretrained(talker.exp / "model", device="cpu", precision="float32")
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,9 @@ import torch
 from dummies import CODEBOOK, NUM_UNITS, random_text, random_turn, save_backbone, save_llm
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config
 
+from espnet_speechgpt.inference.cpu_runner import CpuRunner
 from espnet_speechgpt.inference.decoder import Decoder
+from espnet_speechgpt.inference.runner import PlainRunner
 from espnet_speechgpt.lm.backbone import expand_backbone
 from espnet_speechgpt.lm.espnet_model import SpeechGPTModel, restarting_positions
 from espnet_speechgpt.lm.store import pack, to_tokens
@@ -74,38 +76,41 @@ def test_text_stays_text(folder, lm):
         assert vocabulary.decode(ids) == text
 
 
-@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("plain", [False, True])
 @torch.no_grad()
-def test_packed_samples_do_not_see_each_other(folder, attention):
-    lm, rng = UnitLM(backbone=str(folder), attention=attention).eval(), random.Random(0)
+def test_packed_samples_do_not_see_each_other(folder, plain):
+    lm, rng = UnitLM(backbone=str(folder), plain_layers=plain).eval(), random.Random(0)
     turns = [random_turn(rng, Task.CONTINUATION, 40) for _ in range(4)]
     rows = pack(
         [to_tokens([lm.template.preamble(t.task), *lm.template.turn(t)]) for t in turns], 200
     )
     ids, roles = (torch.from_numpy(rows[field].astype("i8")) for field in ("id", "role"))
     positions = restarting_positions(roles)
-    packed = lm.logits(lm.hidden_states(ids, positions))[0]
+    packed = lm.logits(lm.packed_states(ids[0], positions[0]))
     starts = (positions[0] == 0).nonzero()[:, 0].tolist()
     assert len(starts) == 4
     first, second = slice(*starts[:2]), slice(*starts[1:3])
     torch.testing.assert_close(packed[second], lm(ids[:, second])[0][0], atol=1e-4, rtol=0)
     ids[0, first] = ids[0, first].flip(0)
-    changed = lm.logits(lm.hidden_states(ids, positions))[0]
+    changed = lm.logits(lm.packed_states(ids[0], positions[0]))
     assert not torch.equal(changed[first], packed[first])
     assert torch.equal(changed[starts[1] :], packed[starts[1] :])
 
 
 @pytest.mark.parametrize("settings", [{"temperature": 0}, {"temperature": 1}, {"ctc_weight": 0.5}])
-def test_a_batch_decodes_as_single_runs_do(lm, settings):
+def test_a_batch_decodes_as_single_runs_do(folder, lm, settings):
     requests = [
         Request(Task.SPEECH_TO_SPEECH, spans(speech=[1, 2, 3] * 70)),
         Request(Task.CONTINUATION, [], (1, 2, 3)),
         Request(Task.ASR, spans(instruction="red", speech=[4, 5, 6, 7])),
         Request(Task.TEXT_TO_TEXT, spans(text="red")),
     ]
-    decoder, sampling = Decoder(lm, 20), Sampling(**settings, max_text_tokens=9)
-    together = [grammar.spans for grammar in decoder(requests, sampling)]
-    assert together == [decoder([request], sampling)[0].spans for request in requests]
+    sampling, replies = Sampling(**settings, max_text_tokens=9), []
+    for runner in (PlainRunner(lm), CpuRunner(folder, lm.llm.config, "float32")):
+        decoder = Decoder(runner, 20)
+        replies.append([grammar.spans for grammar in decoder(requests, sampling)])
+        replies.append([decoder([request], sampling)[0].spans for request in requests])
+    assert replies == [replies[0]] * 4
 
 
 def test_spare_and_special_ids_are_never_sampled(lm, monkeypatch):
@@ -113,10 +118,12 @@ def test_spare_and_special_ids_are_never_sampled(lm, monkeypatch):
     bias = torch.full((vocabulary.size,), 99.0)
     bias[vocabulary.text_ids] = 0
     bias[vocabulary.unit_ids.start :] = 0
-    monkeypatch.setattr(lm, "logits", lambda states: honest(states) + bias)
+    monkeypatch.setattr(lm, "logits", lambda states, first: honest(states, first) + bias[first:])
     chosen = []
     monkeypatch.setattr(lm.template, "decode", lambda n, ids: chosen.extend(ids) or Span(n, []))
-    Decoder(lm, 9)([Request(Task.SPEECH_TO_SPEECH, spans(speech=[1]))], Sampling(max_text_tokens=9))
+    Decoder(PlainRunner(lm), 9)(
+        [Request(Task.SPEECH_TO_SPEECH, spans(speech=[1]))], Sampling(max_text_tokens=9)
+    )
     assert chosen
     assert not bias[chosen].any()
 

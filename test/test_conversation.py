@@ -15,8 +15,8 @@ from dummies import say
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin.speechgpt import main
 from espnet_speechgpt.inference.answering import Question, answer_all
+from espnet_speechgpt.inference.memory import Memory
 from espnet_speechgpt.inference.streams import Speaker, Voice
-from espnet_speechgpt.lm.unit_lm import UnitLM
 from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.prompt.grammar import Limits, ReplyGrammar
 
@@ -41,13 +41,13 @@ def pieces(events, name):
 @pytest.fixture
 def passes(monkeypatch):
     """The ids that each of the LM's passes reads."""
-    read, honest = [], UnitLM.hidden_states
+    read, honest = [], Memory.read
 
-    def spy(lm, ids, *more):
-        read.append(ids[0].tolist())
-        return honest(lm, ids, *more)
+    def spy(memory, ids):
+        read.append(ids[0])
+        return honest(memory, ids)
 
-    monkeypatch.setattr(UnitLM, "hidden_states", spy)
+    monkeypatch.setattr(Memory, "read", spy)
     return read
 
 

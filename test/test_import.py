@@ -100,7 +100,7 @@ def test_waveforms_are_fairseqs(convert, name, voices):
 def test_speakers_get_their_names(convert, tmp_path):
     (tmp_path / "spk2idx").write_text("cy 2\nann 0\n")
     out = convert(vocoder=RELEASED / "vocoder_speakers", speakers=tmp_path / "spk2idx")
-    model = SpeechGPT(out)
+    model = SpeechGPT(out, precision="float32")
     spoken = model.engine.vocode([[3, 0, 11, 7, 2, 9]], model.voices.index("cy"))
     assert sorted(model.voices) == ["ann", "cy"]
     np.testing.assert_allclose(spoken, EXPECTED["vocoder_speakers_wav"], atol=1e-6)

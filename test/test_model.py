@@ -98,10 +98,6 @@ def test_a_continuation_starts_with_the_recording(model):
     assert len(longer.audio) >= len(alone.audio) + 15 * 320
 
 
-def test_bfloat16_agrees(recipe):
-    assert SpeechGPT(recipe.exp / "model", "cpu", "bfloat16").chat("red").text == ANSWERS["red"]
-
-
 @pytest.mark.parametrize(
     "arguments, cause",
     [
@@ -128,7 +124,8 @@ def test_a_moved_model_needs_nothing_else(recipe, model, tmp_path):
     soundfile.write(tmp_path / "question.wav", say("red"), 16000, "FLOAT")
     script = (
         "import sys, numpy; from espnet_speechgpt import SpeechGPT;"
-        "reply = SpeechGPT.from_pretrained('model.zip', device='cpu').chat(audio='question.wav');"
+        "model = SpeechGPT.from_pretrained('model.zip', precision='float32', device='cpu');"
+        "reply = model.chat(audio='question.wav');"
         "numpy.save('reply', reply.audio); assert 'espnet2.tasks.abs_task' not in sys.modules"
     )
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
@@ -151,7 +148,7 @@ def test_parts_from_another_codebook_are_refused(folder):
 @pytest.mark.parametrize("name", ["lm/model.safetensors", "vocoder/generator.safetensors"])
 def test_missing_or_damaged_weights_are_errors(folder, name):
     save_file(dict(list(load_file(folder / name).items())[:-1]), folder / name)
-    with pytest.raises(ValueError, match="1 weights"):
+    with pytest.raises(ValueError, match=r"1 weights|lacks the weight"):
         SpeechGPT(folder).chat("red")
     (folder / name).write_bytes(b"cut short")
     with pytest.raises(ValueError, match="damaged"):

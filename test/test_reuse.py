@@ -92,7 +92,7 @@ def test_a_new_voice_leaves_the_old_ones_and_the_lm_as_they_were(recipe, model, 
         options += ["--vocoder_args=--tts_conf generator_conf.head=istft"]
         fresh.run(*options, "--finetune", "vocoder", "--vocoder_set", voice, "--stop_stage", 12)
     assert made(fresh) == ["pack", "vocoder"]
-    grown = SpeechGPT(fresh.exp / "model")
+    grown = SpeechGPT(fresh.exp / "model", precision="float32")
     assert grown.voices == ["ann", "bob", "cy", "dee"]
     spoken = {voice: grown.synthesize("red", voice).audio for voice in (None, *grown.voices)}
     for voice in (None, "ann", "bob"):

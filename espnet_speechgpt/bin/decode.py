@@ -22,7 +22,7 @@ def decode_shard(args: argparse.Namespace) -> None:
 
     orders = DecodingOrders.parse(read_yaml(args.output / "decoding.yaml"), "decoding")
     device, skip_bad = job_device(args.ngpu, args.job), orders.skip_bad_records
-    engine = SpeechGPT(orders.model, device=device).engine
+    engine = SpeechGPT(orders.model, device, orders.precision).engine
     defaults = InferenceSettings.parse(orders.defaults, "--inference_args")
     engine.manifest = engine.manifest.with_defaults(defaults)
     decoder = SetDecoder(

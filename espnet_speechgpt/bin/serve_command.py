@@ -32,8 +32,8 @@ def serve(args: argparse.Namespace) -> None:
     if not all(map(find_spec, _EXTRA)):
         raise ValueError('serving needs the serve extra: pip install "/path/to/checkout[serve]"')
     api_key = os.environ.get(KEY_VARIABLE) or None if args.api_key is None else args.api_key
-    # torch's CPU kernels are built anew for each length of audio. Keeping 1024 took 0.8 GB.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
+    # torch's CPU kernels are built for each shape. Keeping 1024 took 0.8 GB.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
     with bind(args.host, args.port, api_key) as bound:
         from espnet_speechgpt.inference.speechgpt import SpeechGPT
 

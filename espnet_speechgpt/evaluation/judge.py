@@ -3,20 +3,40 @@
 import re
 from collections.abc import Sequence
 from itertools import batched, islice
+from typing import Any
 
 import numpy as np
 import torch
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
+from transformers import (
+    AttentionInterface,
+    AttentionMaskInterface,
+    WhisperForConditionalGeneration,
+    WhisperProcessor,
+)
 
 from espnet_speechgpt.artefacts.pretrained import load_pretrained
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.pauses import split_audio
-from espnet_speechgpt.devices import pick_device, pick_dtype
+from espnet_speechgpt.devices import keep_freed_memory, pick_device, pick_dtype
 from espnet_speechgpt.evaluation.settings import JudgeSettings
 
 WINDOW_SECONDS = 30  # Whisper hears no more at once
 TOKENS_PER_SECOND = 12  # twice fast speech; stops the loops that Whisper falls into on noise
 BATCH_SIZE = 8
+
+
+def _attend_by_products(
+    module: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: Any, **options: Any
+) -> Any:
+    """Without a mask, plain products are several times faster than a CPU's flash kernel."""
+    if module.is_causal or mask is not None:
+        return AttentionInterface()["sdpa"](module, q, k, v, mask, **options)
+    q = q * options["scaling"]
+    pairs = zip(
+        *(each.flatten(0, 1).split(max(1, 1500 // q.shape[2])) for each in (q, k, v)), strict=True
+    )
+    mixed = torch.cat([(asking @ keys.mT).softmax(-1) @ values for asking, keys, values in pairs])
+    return mixed.view(q.shape).transpose(1, 2), None
 
 
 class Judge:
@@ -25,6 +45,11 @@ class Judge:
         dtype = pick_dtype(settings.precision, where)
         self._model = load_pretrained(WhisperForConditionalGeneration, settings.model, dtype=dtype)
         self._model.to(where)
+        if (where.type, dtype) == ("cpu", torch.bfloat16):
+            keep_freed_memory()
+            AttentionInterface.register("by_products", _attend_by_products)
+            AttentionMaskInterface.register("by_products", AttentionMaskInterface()["sdpa"])
+            self._model.set_attn_implementation("by_products")
         self._processor = WhisperProcessor.from_pretrained(settings.model)
         config = self._model.generation_config
         multilingual = getattr(config, "is_multilingual", False)

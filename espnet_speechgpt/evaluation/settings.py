@@ -1,7 +1,7 @@
 """What stages 13 and 14 measure."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt
 
@@ -10,6 +10,7 @@ from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.settings import Precision, Settings
 
 type Count = NonNegativeInt | None
+type DecodingPrecision = Precision | Literal["int8"]
 
 
 class Counts(Settings):
@@ -35,6 +36,7 @@ class JudgeSettings(Settings):
 class EvaluationSettings(Settings):
     counts: Counts = Counts()
     counts_by_set: dict[str, Counts] = Field(default_factory=dict)  # in place of `counts`
+    precision: DecodingPrecision = "auto"
     judge: JudgeSettings = JudgeSettings()
 
 
@@ -43,6 +45,7 @@ class DecodingOrders(Settings):
 
     model: Path
     defaults: dict[str, Any]  # in place of the model's voice and sampling
+    precision: DecodingPrecision
     audio: Path
     text: Path
     dialogues: list[Path]

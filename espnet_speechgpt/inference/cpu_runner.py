@@ -1,5 +1,6 @@
 """The LM on a CPU, through our own kernels: a step is one call that reads each weight once."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import batched
@@ -20,6 +21,7 @@ from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.prompt.template import Template
 
 MOST_ROWS = 192  # in one call, so that they stay in the cache and Ctrl-C is heard
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -43,6 +45,8 @@ class CpuRunner:
         self._head = empty_matrices(precision, 1, *shape)
         head = embeddings if config.tie_word_embeddings else _read(files, "lm_head.weight", shape)
         store(self._head, 0, head, None)
+        if not any(Path(forward.stats.cache_path).glob("*.nbc")):
+            log.info("compiling the LM's kernels for this CPU, once")
         self._preamble = self.template.preamble(Task.TEXT_TO_TEXT).ids
 
     def new_cache(self, streams: int) -> "_Cache":

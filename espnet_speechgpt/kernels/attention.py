@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import carray, prange
 
-from espnet_speechgpt.kernels.basics import exp, kernel, pointer, to_bfloat16
+from espnet_speechgpt.kernels.basics import exp, inner, pointer, to_bfloat16, total
 from espnet_speechgpt.kernels.tile import FLOAT32, PANEL, ROWS, add_product
 
 
@@ -28,14 +28,14 @@ def empty_cache(heads: Heads, positions: int) -> np.ndarray:
     return np.zeros(shape, np.float32 if heads.kind == FLOAT32 else np.uint16)
 
 
-@kernel
+@inner
 def _keys_at(heads: Heads, cache: int, block: int, layer: int, head: int) -> tuple[int, int]:
     """Their address, and the bytes from there to their values."""
     size = (heads.width + PANEL - 1) // PANEL * PANEL * PANEL * (4 if heads.kind == FLOAT32 else 2)
     return cache + ((block * heads.layers + layer) * heads.keys + head) * 2 * size, size
 
 
-@kernel
+@inner
 def remember(qkv: np.ndarray, heads: Heads, cache: int, position: int, layer: int) -> None:
     """Put one row's keys and values into its cache."""
     block, place = divmod(position, PANEL)
@@ -54,7 +54,7 @@ def remember(qkv: np.ndarray, heads: Heads, cache: int, position: int, layer: in
                 halves[0, of_key], halves[1, of_value] = to_bfloat16(key), to_bfloat16(value)
 
 
-@kernel(parallel=True)
+@inner(parallel=True)
 def attend(
     qkv: np.ndarray,
     heads: Heads,
@@ -72,7 +72,7 @@ def attend(
         _attend(qkv[row], same, caches[row], layer, head, max(0, end - window), end, out[row])
 
 
-@kernel
+@inner
 def _attend(
     qkv: np.ndarray,
     heads: Heads,
@@ -112,15 +112,14 @@ def _attend(
                 out[(first + row) * width + index] = mixed[row, index] / totals[row]
 
 
-@kernel
+@inner
 def _exponentiate(scores: np.ndarray, scale: float) -> float:
     """A softmax but for the division, whose divisor it returns."""
     # As integers in the floats' order, since a maximum of floats isn't made into vector code.
     bits, top = scores.view(np.int32), np.int32(-(2**31))
     for index in range(len(bits)):
         top = max(top, np.int32(bits[index] ^ ((bits[index] >> 31) & 0x7FFFFFFF)))
-    highest, total = np.int32(top ^ ((top >> 31) & 0x7FFFFFFF)).view(np.float32), np.float32(0)
+    highest = np.int32(top ^ ((top >> 31) & 0x7FFFFFFF)).view(np.float32)
     for index in range(len(scores)):
         scores[index] = exp((scores[index] - highest) * scale)
-        total += scores[index]
-    return total
+    return total(scores, False)

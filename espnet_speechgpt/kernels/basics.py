@@ -4,7 +4,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -13,11 +14,27 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-# No flag that assumes finite numbers: a training must notice when they are not.
-_FAST = {"reassoc", "contract", "arcp", "nsz"}
-kernel: Any = partial(numba.njit, cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-inlined: Any = partial(kernel, cache=False, forceinline=True)
+from espnet_speechgpt.artefacts.fingerprint import fingerprint
+
+# Only sums may be reordered. Elsewhere a loop's vector and scalar forms would round differently,
+# and which of them runs depends on where the arrays lie.
+_OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
+# For a function that only kernels call.
+inner: Any = partial(numba.njit, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+inlined: Any = partial(inner, forceinline=True)
 _one_at_a_time = threading.Lock()  # not every thread pool of numba's can take two callers
+
+
+def kernel(function: Any) -> Any:
+    """A function that Python calls. numba would keep it after a change to a file that it uses."""
+    folder, config = Path(__file__).parent, cast(Any, numba.config)
+    sources = fingerprint([path.read_text("utf-8") for path in sorted(folder.glob("*.py"))])
+    chosen = config.CACHE_DIR
+    config.CACHE_DIR = str(Path(chosen or folder / "__pycache__", sources))
+    try:
+        return numba.njit(function, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+    finally:
+        config.CACHE_DIR = chosen
 
 
 @contextmanager
@@ -67,3 +84,11 @@ def exp(value: Any) -> Any:
 @inlined
 def sigmoid(value: Any) -> Any:
     return np.float32(1) / (np.float32(1) + exp(-value))
+
+
+@inner(fastmath={"reassoc", "contract"})
+def total(values: np.ndarray, squared: bool) -> Any:
+    result = np.float32(0)
+    for index in range(len(values)):
+        result += values[index] * values[index] if squared else values[index]
+    return result

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numba import prange
 
 from espnet_speechgpt.kernels import tile
-from espnet_speechgpt.kernels.basics import kernel, to_bfloat16
+from espnet_speechgpt.kernels.basics import inner, kernel, to_bfloat16
 from espnet_speechgpt.kernels.tile import PAIRS, PANEL, ROWS, add_product
 
 KINDS = {
@@ -72,7 +72,7 @@ def multiply(x: np.ndarray, matrices: Matrices, layer: int, first_panel: int) ->
     return out
 
 
-@kernel(parallel=True)
+@inner(parallel=True)
 def _multiply(
     x: np.ndarray,
     kind: int,
@@ -86,7 +86,7 @@ def _multiply(
         _fill(x, kind, panels, scales, biases, out, block * _BLOCK, panel)
 
 
-@kernel
+@inner
 def _fill(
     x: np.ndarray,
     kind: int,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from espnet_speechgpt.kernels.attention import Heads, attend, remember
-from espnet_speechgpt.kernels.basics import kernel, sigmoid
+from espnet_speechgpt.kernels.basics import inner, kernel, sigmoid, total
 from espnet_speechgpt.kernels.matrices import Matrices, multiply
 
 
@@ -53,23 +53,20 @@ def forward(x: np.ndarray, layers: Layers, caches: np.ndarray, positions: np.nda
     return normed
 
 
-@kernel
+@inner
 def _normalize(x: np.ndarray, weight: np.ndarray, eps: float, out: np.ndarray) -> None:
-    squares = np.float32(0)
-    for index in range(len(x)):
-        squares += x[index] * x[index]
-    scale = np.float32(1 / np.sqrt(squares / len(x) + eps))
+    scale = np.float32(1 / np.sqrt(total(x, True) / len(x) + eps))
     for index in range(len(x)):
         out[index] = x[index] * scale * weight[index]
 
 
-@kernel
+@inner
 def _normalize_rows(x: np.ndarray, weight: np.ndarray, eps: float, out: np.ndarray) -> None:
     for row in range(len(x)):
         _normalize(x[row], weight, eps, out[row])
 
 
-@kernel
+@inner
 def _rotate(qkv: np.ndarray, heads: Heads, norms: np.ndarray, eps: float, turn: np.ndarray) -> None:
     half = heads.width // 2
     for head in range(heads.queries + heads.keys):
@@ -83,7 +80,7 @@ def _rotate(qkv: np.ndarray, heads: Heads, norms: np.ndarray, eps: float, turn: 
             imaginary[index] = b * cos[index] + a * sin[index]
 
 
-@kernel
+@inner
 def _gate(both: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
         gate, up, target = both[row], both[row, out.shape[1] :], out[row]
@@ -91,7 +88,7 @@ def _gate(both: np.ndarray, out: np.ndarray) -> None:
             target[index] = gate[index] * sigmoid(gate[index]) * up[index]
 
 
-@kernel
+@inner
 def _add(x: np.ndarray, change: np.ndarray) -> None:
     for row in range(len(x)):
         target, source = x[row], change[row]

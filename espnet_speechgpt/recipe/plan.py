@@ -228,6 +228,7 @@ class Plan(Configuration):
             13,
             model=self.model.key,
             defaults=self.decoding_defaults,
+            precision=self.evaluation_settings.precision,
             text2unit=[self.text2unit.key, beam] if self.has_text2unit else None,
             audio=self._heard(name),
             text=self.text[name].key,

@@ -32,6 +32,7 @@ def decode(plan: Plan) -> Iterator[Work]:
         orders = DecodingOrders(
             model=model_in(plan.model),
             defaults=plan.decoding_defaults,
+            precision=plan.evaluation_settings.precision,
             audio=plan.audio[name].require(),
             text=plan.text[name].require() / "text",
             dialogues=list(filter(None, map(plan.sources.dialogues, (TRAIN, VALID, TEST)))),

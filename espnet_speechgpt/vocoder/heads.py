@@ -43,6 +43,14 @@ def _same_length_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1)
     return weight_norm(_Conv(inputs, outputs, kernel, dilation=dilation, padding=padding))
 
 
+def _activated(x: torch.Tensor, length: int, slope: float = SLOPE) -> torch.Tensor:
+    """With zeros after `length`, as a convolution's own padding would be."""
+    x = F.leaky_relu(x, slope)
+    if length < x.shape[2]:
+        x[..., length:] = 0
+    return x
+
+
 class _ResidualBlock(nn.Module):
     def __init__(self, channels: int, kernel: int, dilations: Sequence[int]) -> None:
         super().__init__()
@@ -53,9 +61,9 @@ class _ResidualBlock(nn.Module):
             _same_length_conv(channels, channels, kernel) for _ in dilations
         )
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, length: int) -> torch.Tensor:
         for dilated, plain in zip(self.convs1, self.convs2, strict=True):
-            x = x + plain(F.leaky_relu(dilated(F.leaky_relu(x, SLOPE)), SLOPE))
+            x = x + plain(_activated(dilated(_activated(x, length)), length))
         return x
 
 
@@ -104,16 +112,20 @@ class HiFiGANHead(nn.Module):
             self.ups.append(weight_norm(up))
             self.resblocks.extend(_ResidualBlock(channels, k, dilations) for k in residual_kernels)
         self.conv_post = _same_length_conv(channels, 1, 7)
+        self._rates = rates
         self.reach = hifigan_reach(rates, kernels, residual_kernels, dilations)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        length = x.shape[2]
+        if not self.training:  # a CPU builds a kernel for each length, which can outlast running it
+            x = F.pad(x.mT, (0, 0, 0, -length % max(32, 1 << length.bit_length() >> 3))).mT
         x = self.conv_pre(x.to(self.conv_pre.bias.dtype))
         count = len(self.resblocks) // len(self.ups)
         for level, up in enumerate(self.ups):
-            x = up(F.leaky_relu(x, SLOPE))
-            first, *others = (self.resblocks[level * count + n](x) for n in range(count))
+            x, length = up(_activated(x, length)), length * self._rates[level]
+            first, *others = (self.resblocks[level * count + n](x, length) for n in range(count))
             x = sum(others, first) / count
-        return self.conv_post(F.leaky_relu(x.float(), 0.01)).float().tanh()
+        return self.conv_post(_activated(x.float(), length, 0.01))[..., :length].float().tanh()
 
     def settle(self, dtype: torch.dtype) -> None:
         """Once training is over: compute the weights once. The samples keep all their bits."""

@@ -82,9 +82,9 @@ def against_llama_cpp(
         shutil.copytree(setup.lm, export)
         write_tokenizer(setup.lm, Vocabulary.load(setup.lm), "<eoa>", None, export)
 
-    def complete(ask: Any) -> None:
-        reply = ask("/completion", prompt=prompt, n_predict=TOKENS, ignore_eos=True, **DRAWING)
-        assert reply["tokens_predicted"] == TOKENS, reply
+    def complete(ask: Any, count: int = TOKENS) -> None:
+        reply = ask("/completion", prompt=prompt, n_predict=count, ignore_eos=True, **DRAWING)
+        assert reply["tokens_predicted"] == count, reply
 
     threads = "--threads", str(torch.get_num_threads())
     with ExitStack() as stack:
@@ -95,9 +95,10 @@ def against_llama_cpp(
                 serving = llama_cpp.serving(setup.args.llama_bin, gguf, *options, *threads)
                 name = f"llama.cpp, {kind.upper()}, flash attention {options[1]}"
                 servers[name] = partial(complete, stack.enter_context(serving))
-        *theirs, own = in_turns(*servers.values(), ours, rounds=5)
-    seconds, name = min(zip(theirs, servers, strict=True))
-    return name, seconds, own
+        trials = in_turns(*(partial(server, 24) for server in servers.values()))
+        name = min(zip(trials, servers, strict=True))[1]
+        theirs, own = in_turns(servers[name], ours)
+    return name, theirs, own
 
 
 class _Timed(Decoder):

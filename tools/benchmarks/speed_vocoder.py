@@ -1,4 +1,5 @@
-"""The paper's generator, against ESPnet's of the same size. The weights are random."""
+"""The paper's generator, against ESPnet's of the same size. The weights are random, and the
+lengths those of real utterances."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +14,6 @@ from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
 from espnet_speechgpt.devices import keep_freed_memory, pick_dtype
 from espnet_speechgpt.vocoder.generator import UnitGenerator, settled
 
-FRAMES = range(101, 700, 53)  # each utterance has a new length, as in use
 RATES = [5, 4, 4, 2, 2]
 
 
@@ -36,10 +36,11 @@ def rows(setup: Setup) -> Iterator[Row]:
             way(torch.zeros(1, 50, dtype=torch.long), voice)  # a second
 
     seconds = np.zeros(len(ways))
-    for length in FRAMES:
+    lengths = [len(clip) // FRAME_SHIFT for clip in setup.test_clips(24)]
+    for length in lengths:
         frames = torch.randint(UNITS, (1, length))
         seconds += in_turns(*(partial(way, frames, voice) for way in ways), rounds=1)
-    speeds, wanted = sum(FRAMES) * FRAME_SHIFT / SAMPLE_RATE / seconds, exact(frames, voice)
+    speeds, wanted = sum(lengths) * FRAME_SHIFT / SAMPLE_RATE / seconds, exact(frames, voice)
     error = 20 * ((fast(frames, voice) - wanted).std() / wanted.std()).log10()
     for number, name, peak, also in (
         (1, "", setup.peaks.bfloat16, f"differs from float32 by {error:.0f} dB"),

@@ -1,5 +1,4 @@
 encoder: facebook/hubert-base-ls960
 layer: 9
 num_units: 500
-precision: auto
 max_frames: 500000  # that k-means sees, at 50 a second

@@ -2,4 +2,3 @@ encoder: facebook/wav2vec2-base-960h  # English; for another language, try a mul
 layer: 6
 num_units: 200
 max_frames: 30000
-precision: auto
