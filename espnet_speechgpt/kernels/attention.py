@@ -102,10 +102,10 @@ def _attend(
             keys, size = _keys_at(heads, cache, block, layer, head)
             shares, depth = scores[0, block * PANEL :].ctypes.data, min(PANEL, end - block * PANEL)
             for part in range(parts):
-                values, target = keys + size + part * size // parts, mixed[0, part * PANEL :]
+                values, into = keys + size + part * size // parts, mixed[0, part * PANEL :]
                 step = blocks * PANEL
                 add_product(
-                    kind, rows, shares, step, values, depth, target.ctypes.data, parts * PANEL
+                    kind, rows, shares, step, values, depth, into.ctypes.data, parts * PANEL
                 )
         for row in range(rows):
             for index in range(width):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numba
 import numpy as np
@@ -27,7 +27,7 @@ _one_at_a_time = threading.Lock()  # not every thread pool of numba's can take t
 
 def kernel(function: Any) -> Any:
     """A function that Python calls. numba would keep it after a change to a file that it uses."""
-    folder, config = Path(__file__).parent, cast(Any, numba.config)
+    folder, config = Path(__file__).parent, numba.config
     sources = fingerprint([path.read_text("utf-8") for path in sorted(folder.glob("*.py"))])
     chosen = config.CACHE_DIR
     config.CACHE_DIR = str(Path(chosen or folder / "__pycache__", sources))
@@ -42,7 +42,7 @@ def torchs_threads() -> Iterator[None]:
     """Kernels run inside this, on as many threads as torch may use."""
     with _one_at_a_time:
         count = torch.get_num_threads()
-        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
         if torch.get_num_threads() != count:  # numba's start changes the OpenMP that they share
             torch.set_num_threads(count)
         yield

@@ -39,9 +39,9 @@ class Packing:
             mask = None
             if window and (length := len(sample[0])) > window:
                 mask = q.new_ones(length, length, dtype=torch.bool).tril().triu(1 - window)
-            heads = (each.transpose(0, 1)[None] for each in sample)
+            asking, keys, values = (each.transpose(0, 1)[None] for each in sample)
             output = F.scaled_dot_product_attention(
-                *heads, attn_mask=mask, is_causal=mask is None, enable_gqa=True
+                asking, keys, values, attn_mask=mask, is_causal=mask is None, enable_gqa=True
             )
             outputs.append(output[0].transpose(0, 1))
         return torch.cat(outputs)

@@ -13,7 +13,8 @@ from espnet_speechgpt.corpus.audio import FRAME_LENGTH, FRAME_SHIFT
 
 BLOCK, STEP = 32, 16  # frames: that the convolutions take at once, and that lengths are rounded to
 BF16, ONEDNN = torch.bfloat16, torch.ops.mkldnn
-_GELU, _PLAIN = ("gelu", [], "none"), ("none", [], "")
+_GELU: tuple = "gelu", [], "none"  # what oneDNN applies to a product
+_PLAIN: tuple = "none", [], ""
 
 type Step = Callable[[torch.Tensor], torch.Tensor]
 

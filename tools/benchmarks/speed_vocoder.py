@@ -1,7 +1,7 @@
 """The paper's generator, against ESPnet's of the same size. The weights are random, and the
 lengths those of real utterances."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -30,7 +30,11 @@ def rows(setup: Setup) -> Iterator[Row]:
     kernels = [2 * rate for rate in RATES]
     espnets = HiFiGANGenerator(256, upsample_scales=RATES, upsample_kernel_sizes=kernels).eval()
     espnets.remove_weight_norm()
-    ways = [lambda frames, voice: espnets(exact.embed(frames, voice).mT), fast, exact]
+    ways: list[Callable] = [
+        lambda frames, voice: espnets(exact.embed(frames, voice).mT),
+        fast,
+        exact,
+    ]
     for way in ways:
         with FlopCounterMode(display=False) as counter:
             way(torch.zeros(1, 50, dtype=torch.long), voice)  # a second
