@@ -40,8 +40,9 @@ def test_results_come_from_the_packed_model(recipe):
     results = json.loads((recipe.exp / "results.json").read_text())
     assert results["model"] == f"{(recipe.exp / 'model').resolve().parent.name}/model"
     scores = {"utterances": 16, "wer": 0, "cer": 0, "cut_short": 0}
+    scores["intervals"] = {"wer": [0, 0], "cer": [0, 0]}
     assert results["sets"]["test"]["transcribe"] == scores
-    assert "| transcription | 16 | 0.0 | 0.0 |" in (recipe.exp / "RESULTS.md").read_text()
+    assert "| transcription | 16 | 0.0 [0.0, 0.0] |" in (recipe.exp / "RESULTS.md").read_text()
 
 
 def test_each_lm_stage_starts_from_the_last(recipe):

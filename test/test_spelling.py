@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from espnet_speechgpt.inference.spelling import Speller
+from espnet_speechgpt.inference.spelling import Speller, options
 
 SIZE, END, BLANK = 30, 28, 29
 
@@ -16,7 +16,8 @@ def transcript(heard, recited, weight):
     while END not in picked:
         logits = peaked([*recited, *[END] * 9], 8)[len(picked)]
         logits[BLANK] = -torch.inf
-        picked.append(speller.pick(logits))
+        _, token, speller = options(logits, speller, 1)[0]
+        picked.append(token)
     return picked[:-1]
 
 

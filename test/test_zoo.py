@@ -187,7 +187,7 @@ def test_stage_15_uploads_only_when_asked(copy, hub, capsys, caplog):
     assert ModelCard(text).data.license == "mit"
     scores = json.loads((copy.exp / "results.json").read_text())["sets"]["test"]["transcribe"]
     for expected in (
-        f"| transcription | 16 | {scores['wer']:.1f} |",
+        f"| transcription | 16 | {scores['wer']:.1f} [",
         "| backbone | llm | apache-2.0 |",
         "| encoder | encoder | not stated |",
         r"| data | our \<tones\> | CC0 |",

@@ -8,7 +8,13 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from espnet_speechgpt.bin import data_commands, interactive, serve_command, zoo_commands
+from espnet_speechgpt.bin import (
+    data_commands,
+    evaluate_command,
+    interactive,
+    serve_command,
+    zoo_commands,
+)
 from espnet_speechgpt.bin.errors import OneLineParser, complain, user_facing
 from espnet_speechgpt.bin.parsing import spellings
 from espnet_speechgpt.inference.reply import Reply, final_reply
@@ -25,6 +31,7 @@ SAMPLING = {
     "max_text_tokens": (int, "tokens in one transcript or answer"),
     "max_answer_tokens": (int, "tokens in the answer alone"),
     "max_history": (int, "tokens of earlier turns that the model is shown"),
+    "beam": (int, "transcripts kept while transcribing; 1 is greedy"),
     "ctc_weight": (float, "0 to 1: the CTC side loss's say in a transcript"),
 }
 
@@ -64,6 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
         sub.add_argument(source)
         sub.add_argument("-o", "--output", type=Path, required=True, help="a .wav or .flac file")
     serve_command.add_command(commands, common)
+    evaluate_command.add_command(commands)
     data_commands.add_commands(commands)
     zoo_commands.add_commands(commands)
     return parser
@@ -174,7 +182,11 @@ def _check_output(args: argparse.Namespace) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    args = build_parser().parse_args(argv)
+    args, others = build_parser().parse_known_args(argv)
+    if "recipe_options" in args:
+        args.recipe_options = others
+    elif others:
+        build_parser().error(f"unrecognized arguments: {' '.join(others)}")
     with user_facing():
         if "run_alone" in args:
             args.run_alone(args)

@@ -23,13 +23,18 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     return parse(parser, words)
 
 
-def main(words: list[str] | None = None) -> None:
-    options = parse_options(sys.argv[1:] if words is None else words)
-    with user_facing(), ExitStack() as stack:
+def run_stages(options: argparse.Namespace) -> None:
+    with ExitStack() as stack:
         for lock in [] if options.only else lock_run(options):  # or speechgpt.sh has them
             stack.enter_context(lock)
         for number in [options.only] if options.only else STAGES:
             run_stage(number, options)
+
+
+def main(words: list[str] | None = None) -> None:
+    options = parse_options(sys.argv[1:] if words is None else words)
+    with user_facing():
+        run_stages(options)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, product
 from pathlib import Path
 
 from espnet_speechgpt.corpus.records import read_records
@@ -49,6 +49,30 @@ def read_list(
         if not row["audio"]:
             raise ValueError(f"{path}:{number}: the row names no audio file")
         yield f"{path}:{number}", row
+
+
+def read_columns(path: Path, names: dict[str, str]) -> Iterator[tuple[int, Row]]:
+    """A table that has a column for each role, under one of the role's `names`."""
+    lines = read_raw_lines(path)
+    opening = list(islice(lines, TITLE_LINES))
+    known = {role: [_plain(name) for name in listed.split()] for role, listed in names.items()}
+    for start, delimiter in product(range(len(opening)), DELIMITERS):
+        header = list(map(_plain, _split_line(opening[start][1], delimiter)))
+        roles = {r: header.index(n) for r in known for n in reversed(known[r]) if n in header}
+        if len(roles) == len(names):
+            break
+    else:
+        wanted = ", ".join(listed.split()[0] for listed in names.values())
+        raise ValueError(f"{path}: found no header with the columns {wanted}")
+    for number, cells in _cells(chain(opening[start + 1 :], lines), delimiter, path):
+        if not any(cells) or list(map(_plain, cells)) == header:
+            continue
+        row = {role: "".join(cells[index : index + 1]) for role, index in roles.items()}
+        if any(cells[len(header) :]):
+            raise ValueError(f"{path}:{number}: the row has {len(cells)} cells, not {len(header)}")
+        if lacking := [role for role in row if not row[role]]:
+            raise ValueError(f"{path}:{number}: the row has no {lacking[0]}")
+        yield number, row
 
 
 def _plain(name: str) -> str:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from itertools import batched
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,13 +13,16 @@ from espnet_speechgpt.corpus.formatted import FormattedSet, Utterance
 from espnet_speechgpt.corpus.mixing import spread
 from espnet_speechgpt.evaluation.answer_key import AnswerKey
 from espnet_speechgpt.evaluation.settings import Counts
+from espnet_speechgpt.inference import likelihood
 from espnet_speechgpt.inference.answering import Question, answer_all
 from espnet_speechgpt.inference.engine import BATCH_SIZE, Engine
 from espnet_speechgpt.inference.reply import Reply
 from espnet_speechgpt.instruct.dialogues import Dialogue
 from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.prompt.conversation import CHAIN_TASKS, Task
-from espnet_speechgpt.text2unit.generator import Generator
+
+if TYPE_CHECKING:
+    from espnet_speechgpt.text2unit.generator import Generator
 
 _NEEDS = {
     "transcribe": Task.ASR,
@@ -27,6 +30,7 @@ _NEEDS = {
     "chat": Task.SPEECH_TO_SPEECH,
     "chat_in_text": Task.SPEECH_TO_TEXT,
     "follow_up": Task.SPEECH_TO_TEXT,
+    "unit_perplexity": Task.CONTINUATION,
 }
 log = logging.getLogger(__name__)
 
@@ -49,7 +53,7 @@ class SetDecoder:
         transcripts: dict[str, str],
         dialogues: Iterable[Dialogue],
         wordings: Wordings,
-        generator: Generator | None = None,
+        generator: "Generator | None" = None,
     ) -> None:
         self._engine, self._manifest = engine, engine.manifest
         self._generator, self._normalize = generator, engine.manifest.normalizer
@@ -100,6 +104,9 @@ class SetDecoder:
     def _records(
         self, measure: str, items: dict[int, _Item], folder: Path
     ) -> Iterator[tuple[int, dict]]:
+        if measure in ("unit_perplexity", "codebook"):
+            yield from ((number, self._of_units(measure, item)) for number, item in items.items())
+            return
         pool = self._instructions.get(measure, [""])
         heard = {number: item for number, item in items.items() if item.utterance}
         instructions = [pool[number % len(pool)] for number in heard]
@@ -119,6 +126,12 @@ class SetDecoder:
                 record["audio"] = f"{measure}/{number}.wav"
                 reply.save(folder / record["audio"])
             yield number, record | {"finish_reason": reply.finish_reason}
+
+    def _of_units(self, measure: str, item: _Item) -> dict:
+        units = self._engine.units(item.samples())
+        if measure == "codebook":
+            return {"id": item.id, "units": units}
+        return {"id": item.id, **likelihood.of_units(self._engine.runner, units)._asdict()}
 
     def _replies(
         self, measure: str, items: dict[int, _Item], instructions: list[str]

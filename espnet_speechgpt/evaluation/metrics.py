@@ -1,8 +1,14 @@
-"""Error rates over a whole set: all the edits, divided by all the reference words."""
+"""Scores as a ratio of two sums over a set's items, so that one bootstrap serves them all."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+import numpy as np
 from rapidfuzz.distance import Levenshtein
+
+RESAMPLES, CONFIDENCE = 1000, 0.95
+
+type Parts = Sequence[tuple[float, float]]  # what each item adds above the line, and below it
 
 
 def words(text: str) -> list[str]:
@@ -16,10 +22,25 @@ def characters(text: str) -> list[str]:
 METRICS = {"wer": words, "cer": characters}
 
 
-def error_rate(
-    references: Sequence[str], hypotheses: Sequence[str | None], split: Callable[[str], list[str]]
-) -> float | None:
-    """In percent, or None with nothing to compare to. A missing hypothesis is all deletions."""
-    pairs = [(split(r), split(h or "")) for r, h in zip(references, hypotheses, strict=True)]
-    total = sum(len(reference) for reference, _ in pairs)
-    return 100 * sum(Levenshtein.distance(*pair) for pair in pairs) / total if total else None
+class Score(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def edits(reference: str, hypothesis: str, split: Callable[[str], list[str]]) -> tuple[int, int]:
+    wanted = split(reference)
+    return Levenshtein.distance(wanted, split(hypothesis)), len(wanted)
+
+
+def ratio(parts: Parts) -> Score | None:
+    """With its interval, from drawing the items again. None if there is nothing to divide by."""
+    table, rng = np.array(parts, float).reshape(-1, 2), np.random.default_rng(0)
+    above, below = table.sum(0)
+    if not below:
+        return None
+    draws = (table[rng.integers(len(table), size=len(table))] for _ in range(RESAMPLES))
+    sums = np.array([draw.sum(0) for draw in draws])
+    sums = sums[sums[:, 1] > 0]
+    tail = (1 - CONFIDENCE) / 2
+    return Score(above / below, *np.quantile(sums[:, 0] / sums[:, 1], [tail, 1 - tail]))

@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from espnet_speechgpt.artefacts.versioned import write_versioned
 from espnet_speechgpt.artefacts.whole import write_text
+from espnet_speechgpt.evaluation.metrics import CONFIDENCE, RESAMPLES
 
 FORMAT_VERSION = 1
 SCORES = "scores.json"
-_TITLES = {
+TITLES = {
     "transcribe": "transcription",
     "transcribe_new_instructions": "transcription, instructions kept out of training",
     "chat": "spoken questions; errors are the spoken answer's, against its own text",
@@ -22,6 +23,22 @@ _TITLES = {
     "text2unit": "text-to-unit, vocoded",
     "resynthesize": "resynthesis",
     "recordings": "the judge on the recordings",
+    "unit_perplexity": "the units, to the LM",
+    "codebook": "the units, by their frequency alone",
+    "answer_in_text": "answered in text",
+    "answer_in_speech": "answered in speech, as the judge hears it",
+    "pairs_by_total": "the right one of a pair is likelier",
+    "pairs_by_mean": "the right one of a pair is likelier for each unit",
+    "text_before": "the text, before the LM stages",
+    "text_after": "the text, to this model",
+}
+_COLUMNS = {
+    "utterances": "utterances",
+    "wer": "WER %",
+    "cer": "CER %",
+    "accuracy": "right answers %",
+    "perplexity": "perplexity",
+    "cut_short": "cut short",
 }
 
 
@@ -29,31 +46,53 @@ _TITLES = {
 class Report:
     model: str
     judge: str
-    metrics: Sequence[str]
-    sets: dict[str, dict[str, dict[str, Any]]]  # by test set, then by measure
+    settings: dict[str, Any]  # that shaped the scores
+    sets: dict[str, dict[str, dict[str, Any]]]  # by set, then by measure
 
     @classmethod
-    def read(cls, model: str, judge: str, metrics: Sequence[str], folders: dict[str, Path]) -> Self:
-        """From each test set's score folder."""
+    def read(
+        cls, model: str, judge: str, settings: dict[str, Any], folders: dict[str, Path]
+    ) -> Self:
+        """From each set's score folder."""
         sets = {name: json.loads((folder / SCORES).read_text()) for name, folder in folders.items()}
-        return cls(model, judge, metrics, sets)
+        bootstrap = {"resamples": RESAMPLES, "confidence": CONFIDENCE}
+        return cls(model, judge, settings | {"bootstrap": bootstrap}, sets)
 
     def write(self, expdir: Path) -> None:
-        results = {"model": self.model, "judge": self.judge, "sets": self.sets}
-        write_versioned(expdir / "results.json", FORMAT_VERSION, results)
+        write_versioned(expdir / "results.json", FORMAT_VERSION, vars(self))
         write_text(expdir / "RESULTS.md", self.markdown())
 
+    def method(self) -> str:
+        shown = ("temperature", "top_k", "top_p", "seed", "beam", "ctc_weight")
+        sampling = ", ".join(f"{name} {self.settings['sampling'][name]:g}" for name in shown)
+        return (
+            f"Decoded with `{self.model}`, at precision {self.settings['precision']}, {sampling}. "
+            f"`{self.judge}` judged the speech. In brackets are {CONFIDENCE:.0%} intervals, from "
+            f"{RESAMPLES} resamples of the utterances."
+        )
+
+    def table(self, name: str) -> list[list[str]]:
+        """The titles, then a row for each measure. A column that no measure has is left out."""
+        measures = {m: self.sets[name][m] for m in TITLES if m in self.sets[name]}
+        columns = [key for key in _COLUMNS if any(key in scores for scores in measures.values())]
+        rows = [[TITLES[m], *(_cell(s, key) for key in columns)] for m, s in measures.items()]
+        return [["measure", *(_COLUMNS[key] for key in columns)], *rows]
+
     def markdown(self) -> str:
-        lines = ["# Results", "", f"Decoded with `{self.model}`. `{self.judge}` judged the speech."]
-        for name, measures in self.sets.items():
-            lines += ["", f"## {name}", ""]
-            rate_titles = "".join(f"{metric.upper()} % | " for metric in self.metrics)
-            lines.append(f"| measure | utterances | {rate_titles}right answers % | cut short |")
-            lines.append("|---|" + "--:|" * (len(self.metrics) + 3))
-            for measure in filter(measures.__contains__, _TITLES):
-                scores = measures[measure]
-                rates = [scores.get(key) for key in (*self.metrics, "accuracy")]
-                cells = ["" if rate is None else f"{rate:.1f}" for rate in rates]
-                row = [_TITLES[measure], scores["utterances"], *cells, scores["cut_short"]]
-                lines.append(f"| {' | '.join(map(str, row))} |")
+        lines = ["# Results", "", self.method()]
+        for name in self.sets:
+            titles, *rows = self.table(name)
+            lines += ["", f"## {name}", "", _line(titles), "|---|" + "--:|" * (len(titles) - 1)]
+            lines += map(_line, rows)
         return "\n".join(lines) + "\n"
+
+
+def _cell(scores: dict[str, Any], key: str) -> str:
+    if not isinstance(value := scores.get(key), float):
+        return "" if value is None else str(value)
+    interval = scores.get("intervals", {}).get(key)
+    return f"{value:.1f}" + (" [{:.1f}, {:.1f}]".format(*interval) if interval else "")
+
+
+def _line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"

@@ -1,7 +1,10 @@
-"""Scoring a decoded test set."""
+"""Scoring a decoded set."""
 
 import json
 import logging
+import math
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import batched
 from pathlib import Path
@@ -11,7 +14,7 @@ import soundfile
 
 from espnet_speechgpt.cluster.progress import PROGRESS
 from espnet_speechgpt.corpus.normalizer import Normalizer
-from espnet_speechgpt.evaluation.metrics import METRICS, error_rate
+from espnet_speechgpt.evaluation.metrics import METRICS, Parts, edits, ratio
 from espnet_speechgpt.evaluation.report import SCORES
 
 if TYPE_CHECKING:
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 
 type Record = dict[str, Any]
 
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana and Han
 log = logging.getLogger(__name__)
 
 
@@ -34,10 +38,12 @@ def score_set(
     for path in sorted(decoded.glob("*.jsonl")):
         records = list(map(json.loads, path.read_bytes().splitlines()))
         for record in records:
-            record.setdefault("hypothesis", record["text"])
+            if "text" in record:
+                record.setdefault("hypothesis", record["text"])
         if spoken := [record for record in records if "audio" in record]:
             log.info("%s%s: judging %d clips", PROGRESS, path.stem, len(spoken))
-            spell_numbers = not any(c.isdigit() for r in records for c in r["reference"])
+            wanted = (r.get("reference", r.get("contains")) or "" for r in records)
+            spell_numbers = not any(letter.isdigit() for text in wanted for letter in text)
             for batch in batched(spoken, 64):
                 clips = [soundfile.read(decoded / r["audio"], dtype="float32")[0] for r in batch]
                 for record, heard in zip(
@@ -50,18 +56,49 @@ def score_set(
     (folder / SCORES).write_text(json.dumps(scores, indent=2))
 
 
-def summarize(
-    records: list[Record], normalize: Normalizer, metrics: Sequence[str]
-) -> dict[str, float | None]:
-    references, hypotheses = (
-        [normalize(record[key] or "") for record in records] for key in ("reference", "hypothesis")
+def summarize(records: list[Record], normalize: Normalizer, metrics: Sequence[str]) -> Record:
+    """Rates are in percent. Each score's interval is under `intervals`."""
+    summary: Record = {"utterances": len(records)}
+    if "finish_reason" in records[0]:
+        summary["cut_short"] = sum(record["finish_reason"] != "stop" for record in records)
+    if "units" in records[0]:
+        counts = Counter(unit for record in records for unit in record["units"])
+        shares = [count / counts.total() for count in counts.values()]
+        summary["used"] = len(counts)
+        summary["perplexity"] = math.exp(-sum(share * math.log(share) for share in shares))
+    each, intervals = [parts_of(record, normalize, metrics) for record in records], {}
+    for name in each[0]:
+        parts: Parts = [found[name] for found in each]
+        shown = math.exp if name == "perplexity" else lambda share: 100 * share
+        value, *interval = map(shown, score) if (score := ratio(parts)) else [None]
+        summary[name], intervals[name] = value, interval or None
+    return summary | {"intervals": intervals}
+
+
+def parts_of(
+    record: Record, normalize: Normalizer, metrics: Sequence[str]
+) -> dict[str, tuple[float, float]]:
+    """What one record adds to each score. Its keys say which scores it has."""
+    parts: dict[str, tuple[float, float]] = {}
+    hypothesis = normalize(record.get("hypothesis") or "")  # a missing one is all deletions
+    if "reference" in record:
+        reference = normalize(record["reference"] or "")
+        parts |= {name: edits(reference, hypothesis, METRICS[name]) for name in metrics}
+    if "answers" in record:
+        parts["accuracy"] = normalize(record["text"]) in map(normalize, record["answers"]), 1
+    if "contains" in record:
+        parts["accuracy"] = _contains(hypothesis, normalize(record["contains"])), 1
+    if "margin" in record:
+        parts["accuracy"] = (1 + (record["margin"] > 0) - (record["margin"] < 0)) / 2, 1
+    if "nats" in record:
+        parts["perplexity"] = record["nats"], record["tokens"]
+    return parts
+
+
+def _contains(text: str, answer: str) -> bool:
+    """As whole words: "no" is not in "Norway"."""
+    return (
+        answer in text
+        if _UNSPACED.search(answer)
+        else bool(answer) and f" {answer} " in f" {text} "
     )
-    summary = {
-        "utterances": len(records),
-        **{name: error_rate(references, hypotheses, METRICS[name]) for name in metrics},
-        "cut_short": sum(record["finish_reason"] != "stop" for record in records),
-    }
-    if "answers" in records[0]:
-        right = sum(normalize(r["text"]) in map(normalize, r["answers"]) for r in records)
-        summary["accuracy"] = 100 * right / len(records)
-    return summary

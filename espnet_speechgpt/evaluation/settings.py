@@ -1,15 +1,17 @@
 """What stages 13 and 14 measure."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from espnet_speechgpt.corpus.normalizer import Normalizer
+from espnet_speechgpt.evaluation.benchmarks import Kind
 from espnet_speechgpt.instruct.wordings import Wordings
-from espnet_speechgpt.settings import Precision, Settings
+from espnet_speechgpt.settings import DataPath, Precision, Settings
 
 type Count = NonNegativeInt | None
+type SetName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # it is part of a folder's name
 type DecodingPrecision = Precision | Literal["int8"]
 
 
@@ -26,6 +28,8 @@ class Counts(Settings):
     text2unit: Count = 200  # stage 6's units, through the vocoder
     resynthesize: Count = 200
     recordings: Count = 200  # the judge's own errors
+    unit_perplexity: Count = 200
+    codebook: Count = 200  # which units occur
 
 
 class JudgeSettings(Settings):
@@ -38,14 +42,23 @@ class EvaluationSettings(Settings):
     counts_by_set: dict[str, Counts] = Field(default_factory=dict)  # in place of `counts`
     precision: DecodingPrecision = "auto"
     judge: JudgeSettings = JudgeSettings()
+    # Benchmarks, each by a name of your choice.
+    questions: dict[SetName, DataPath] = Field(default_factory=dict)
+    pairs: dict[SetName, DataPath] = Field(default_factory=dict)
+    text: dict[SetName, DataPath] = Field(default_factory=dict)
+    benchmark_count: PositiveInt | None = None  # items of each; by default, all
+
+    def benchmarks(self, taken: list[str]) -> dict[str, tuple[Kind, Path]]:
+        found: dict[str, tuple[Kind, Path]] = {}
+        for kind in get_args(Kind.__value__):
+            for name, path in getattr(self, kind).items():
+                if name in found or name in taken:
+                    raise ValueError(f"evaluation: {name} names two sets")
+                found[name] = kind, path
+        return found
 
 
-class DecodingOrders(Settings):
-    """All that a job of stage 13 needs: it may run without the recipe's environment."""
-
-    model: Path
-    defaults: dict[str, Any]  # in place of the model's voice and sampling
-    precision: DecodingPrecision
+class TestSetOrders(Settings):
     audio: Path
     text: Path
     dialogues: list[Path]
@@ -54,6 +67,22 @@ class DecodingOrders(Settings):
     text2unit: Path | None
     beam: int
     counts: Counts
+
+
+class BenchmarkOrders(Settings):
+    kind: Kind
+    file: Path
+    count: int | None
+    before: Path | None  # the LM folder that training started from
+
+
+class DecodingOrders(Settings):
+    """All that a job of stage 13 needs: it may run without the recipe's environment."""
+
+    model: Path
+    defaults: dict[str, Any]  # in place of the model's voice and sampling
+    precision: DecodingPrecision
+    what: TestSetOrders | BenchmarkOrders
 
 
 class ScoringOrders(Settings):

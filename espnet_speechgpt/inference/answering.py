@@ -98,6 +98,8 @@ class _Answer:
         else:  # too long to hear at once, so it is asked as its transcript
             yield from self._transcribe(clip, engine.manifest.instructions[Task.ASR], "transcript")
             prompt = spans(text=self._texts["transcript"])
+            if not self._texts["transcript"]:  # no model has been asked an empty text
+                prompt = spans(speech=engine.units(engine.pieces(clip)[0]))
         request = Request(CHAIN_TASK_FOR[prompt[0].name == SPEECH, self._voice is not None], prompt)
         engine.require(request.task)
         # History gives way to the question, and to the longest reply that the model has seen.

@@ -101,7 +101,12 @@ class _Cache:
         return self._runner.read(ids, self._streams)
 
     def keep(self, streams: list[int]) -> None:
-        self._streams = [self._streams[number] for number in streams]
+        kept, seen = [], set()
+        for number in streams:
+            old = self._streams[number]
+            kept.append(_Stream(old.blocks.copy(), old.length) if number in seen else old)
+            seen.add(number)
+        self._streams = kept
 
     def crop(self, length: int) -> None:
         self._streams[0].length = length

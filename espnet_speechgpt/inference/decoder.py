@@ -1,5 +1,6 @@
 """Batched decoding, held to the reply grammar."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,8 +9,8 @@ import torch
 
 from espnet_speechgpt.inference.memory import Memory
 from espnet_speechgpt.inference.runner import Runner
-from espnet_speechgpt.inference.spelling import Speller
-from espnet_speechgpt.prompt.conversation import SPEECH, Request
+from espnet_speechgpt.inference.spelling import Speller, options
+from espnet_speechgpt.prompt.conversation import SPEECH, Request, Task
 from espnet_speechgpt.prompt.grammar import Choice, Limits, ReplyGrammar
 from espnet_speechgpt.zoo.manifest import Sampling
 
@@ -45,6 +46,8 @@ class Decoder:
         self, requests: Sequence[Request], sampling: Sampling, min_units: int = 1
     ) -> list[ReplyGrammar]:
         """Decode the requests together. Each gets the reply that it would get alone."""
+        if sampling.beam > 1 and all(request.task == Task.ASR for request in requests):
+            return [self._search(request, sampling) for request in requests]
         return deque(self.steps(requests, sampling, min_units), maxlen=1)[0]
 
     @torch.inference_mode()
@@ -75,6 +78,42 @@ class Decoder:
                 memory.cache.keep(going)
             active = [active[n] for n in going]
             states = memory.read([[tokens[n]] for n in going])
+
+    @torch.inference_mode()
+    def _search(self, request: Request, sampling: Sampling) -> ReplyGrammar:
+        """Beam search for a transcript. Scores only fall, so it ends once a finished one leads."""
+        prompt, first = self._start(request, sampling, 1)
+        cache = self._runner.new_cache(1)
+        states = cache.read([prompt])
+        if sampling.ctc_weight:
+            first.speller = self._speller(request, prompt, states[0], sampling.ctc_weight)
+        beam, best, best_score = [(0.0, first.grammar, first.speller)], first.grammar, -math.inf
+        while True:
+            logits = self._runner.logits(torch.stack([rows[-1] for rows in states]))
+            ways = [
+                (score + option.gain, parent, option)
+                for parent, ((score, grammar, speller), row) in enumerate(
+                    zip(beam, logits, strict=True)
+                )
+                for option in options(
+                    self._allowed(grammar.choice(), row, 0), speller, sampling.beam
+                )
+            ]
+            going, parents, tokens = [], [], []
+            for score, parent, option in sorted(ways, key=lambda way: -way[0])[: sampling.beam]:
+                if score <= best_score:
+                    break
+                (grammar := beam[parent][1].fork()).advance(option.token)
+                if grammar.finished:
+                    best, best_score = grammar, score
+                else:
+                    going.append((score, grammar, option.speller))
+                    parents.append(parent)
+                    tokens.append([option.token])
+            if not (beam := going):
+                return best
+            cache.keep(parents)
+            states = cache.read(tokens)
 
     def context(self, sampling: Sampling) -> int:
         """The tokens that a prompt and its reply may have together."""
@@ -125,13 +164,17 @@ class Decoder:
     def _choose(
         self, stream: _Stream, choice: Choice, logits: torch.Tensor, first: int, sampling: Sampling
     ) -> int:
-        content = (self._units if choice.slot == SPEECH else self._text)[first:]
-        allowed = logits.where(content & (choice.slot is not None), -torch.inf)
-        for id in choice.closings:
-            allowed[id - first] = logits[id - first]
+        allowed = self._allowed(choice, logits, first)
         if choice.slot == "transcript":
-            token = stream.speller.pick(allowed) if stream.speller else int(allowed.argmax())
+            _, token, stream.speller = options(allowed, stream.speller, 1)[0]
         else:
             token = first + sample(allowed, sampling, stream.generator)
         stream.grammar.advance(token)
         return token
+
+    def _allowed(self, choice: Choice, logits: torch.Tensor, first: int) -> torch.Tensor:
+        content = (self._units if choice.slot == SPEECH else self._text)[first:]
+        allowed = logits.where(content & (choice.slot is not None), -torch.inf)
+        for id in choice.closings:
+            allowed[id - first] = logits[id - first]
+        return allowed

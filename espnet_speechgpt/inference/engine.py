@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import batched, islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -61,13 +62,17 @@ class Engine:
 
         # Speech twice as long as any in training has run away.
         longest = max(self.manifest.piece_units, self.manifest.answer_units)
-        return Decoder(self._runner(), max(2 * longest, MIN_CONTINUATION))
+        return Decoder(self.runner, max(2 * longest, MIN_CONTINUATION))
 
-    def _runner(self) -> "Runner":
+    @cached_property
+    def runner(self) -> "Runner":
+        return self.runner_of(self.folder.path / LM)
+
+    def runner_of(self, folder: Path) -> "Runner":
         """Our kernels know our own LM class, not one that a user has registered."""
         from espnet_speechgpt.inference.runner import PlainRunner
 
-        folder, precision = self.folder.path / LM, str(self._dtype).removeprefix("torch.")
+        precision = str(self._dtype).removeprefix("torch.")
         if self._device.type == "cpu" and self.folder.lm_config["lm"] == "unit_llm":
             from espnet_speechgpt.inference.cpu_runner import CpuRunner, can_run
 
@@ -76,7 +81,7 @@ class Engine:
                 return CpuRunner(folder, config, "int8" if self._int8 else precision)
         if self._int8:
             raise ValueError("int8 is for a CPU, and an LM of the usual kind")
-        return PlainRunner(self.folder.load_lm(precision).to(self._device))
+        return PlainRunner(self.folder.load_lm(precision, folder).to(self._device))
 
     def vocoder(self, voice: int) -> tuple["UnitHiFiGAN", int]:
         """The vocoder that has this voice, and the voice's number there."""

@@ -16,7 +16,8 @@ class Cache(Protocol):
     def read(self, ids: list[list[int]]) -> list[torch.Tensor]:
         """Add to each stream. Returns the hidden states, of at least the units and the last id."""
 
-    def keep(self, streams: list[int]) -> None: ...
+    def keep(self, streams: list[int]) -> None:
+        """One that is named twice becomes two."""
 
     def crop(self, length: int) -> None:
         """Of a single stream."""

@@ -1,7 +1,8 @@
 """Which tokens may come next in a reply, so that every reply has its template's form."""
 
+import copy
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from espnet_speechgpt.prompt.conversation import SPEECH, Span, Task
 from espnet_speechgpt.prompt.pieces import join_clauses
@@ -63,6 +64,12 @@ class ReplyGrammar:
     @property
     def finish_reason(self) -> FinishReason:
         return "length" if self.cut else "stop"
+
+    def fork(self) -> Self:
+        """A copy that can go on in another way."""
+        other = copy.copy(self)
+        vars(other).update({n: [*v] for n, v in vars(self).items() if isinstance(v, list)})
+        return other
 
     def text(self, slot: str) -> str:
         """So far. Later tokens only add to it."""

@@ -34,6 +34,8 @@ class Configuration:
         self.token_settings = self._settings(TokenSettings, "tokens")
         self.inference_settings = self._settings(InferenceSettings, "inference")
         self.evaluation_settings = self._settings(EvaluationSettings, "evaluation")
+        self.benchmarks = self.evaluation_settings.benchmarks(options.test_sets)
+        self.evaluated = [*options.test_sets, *self.benchmarks]
         self.card_settings = self._settings(CardSettings, "card")
         if self.reuse.codebook:
             size = {"num_units": Codebook.read(self.reuse.codebook.path).num_units}

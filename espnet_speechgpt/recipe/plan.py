@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from espnet_speechgpt.artefacts.artefact import Artefact
-from espnet_speechgpt.artefacts.fingerprint import fingerprint, pretrained_fingerprint
+from espnet_speechgpt.artefacts.fingerprint import file_stamp, fingerprint, pretrained_fingerprint
 from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.mixing import Mix
+from espnet_speechgpt.evaluation.benchmarks import read_items
 from espnet_speechgpt.evaluation.settings import Counts
 from espnet_speechgpt.recipe.configuration import LM_STAGES, Configuration
 from espnet_speechgpt.recipe.reuse import Given
@@ -222,20 +223,35 @@ class Plan(Configuration):
         return self.evaluation_settings.counts_by_set.get(name, self.evaluation_settings.counts)
 
     def decode(self, name: str) -> Artefact:
-        beam = self.instruct_settings.speaking.beam
+        made_from = self._benchmark(name) if name in self.benchmarks else self._test_set(name)
         return self._exp(
             f"decode-{name}",
             13,
             model=self.model.key,
             defaults=self.decoding_defaults,
             precision=self.evaluation_settings.precision,
-            text2unit=[self.text2unit.key, beam] if self.has_text2unit else None,
-            audio=self._heard(name),
-            text=self.text[name].key,
-            dialogues=[self.sources.hash(self.sources.dialogues(p)) for p in (*PARTS, TEST)],
-            instructions=fingerprint([self.wordings.asr_held_out, self.wordings.tts_held_out]),
-            counts=self.counts(name).model_dump(),
+            **made_from,
         )
+
+    def _test_set(self, name: str) -> dict[str, Any]:
+        beam = self.instruct_settings.speaking.beam
+        return {
+            "text2unit": [self.text2unit.key, beam] if self.has_text2unit else None,
+            "audio": self._heard(name),
+            "text": self.text[name].key,
+            "dialogues": [self.sources.hash(self.sources.dialogues(p)) for p in (*PARTS, TEST)],
+            "instructions": fingerprint([self.wordings.asr_held_out, self.wordings.tts_held_out]),
+            "counts": self.counts(name).model_dump(),
+        }
+
+    def _benchmark(self, name: str) -> dict[str, Any]:
+        kind, file = self.benchmarks[name]
+        recordings = (path for item in read_items(kind, file) for path in item.recordings.values())
+        return {
+            kind: self.sources.hash(file),
+            "recordings": fingerprint(list(map(file_stamp, recordings))),
+            "count": self.evaluation_settings.benchmark_count,
+        }
 
     def score(self, name: str) -> Artefact:
         judge = self.evaluation_settings.judge

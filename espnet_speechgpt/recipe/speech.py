@@ -13,6 +13,7 @@ from espnet_speechgpt.artefacts.lock import lock_or_wait
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.formatting import list_recordings, merge_formatted
 from espnet_speechgpt.corpus.tables import optional_table, write_table
+from espnet_speechgpt.evaluation.benchmarks import read_items
 from espnet_speechgpt.instruct.pairs import PairSource
 from espnet_speechgpt.recipe.jobs import run_jobs
 from espnet_speechgpt.recipe.plan import Plan
@@ -44,6 +45,8 @@ def prepare_data(plan: Plan) -> None:
 
 
 def format_data(plan: Plan) -> Iterator[Work]:
+    for kind, file in plan.benchmarks.values():  # a fault in one shouldn't wait for stage 13
+        read_items(kind, file)
     for name in plan.sets:  # the text first, as a fault in it is quicker to find
         yield Work(plan.text[name], partial(_format_text, plan, name))
     for name, audio in plan.audio.items():

@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from espnet_speechgpt.recipe import conversations, packing, results, speech, tokens, trainings
+from espnet_speechgpt.recipe import (
+    conversations,
+    evaluating,
+    packing,
+    publishing,
+    speech,
+    tokens,
+    trainings,
+)
 from espnet_speechgpt.recipe.jobs import training_slot
 from espnet_speechgpt.recipe.plan import Plan
 from espnet_speechgpt.recipe.work import Work
@@ -44,12 +52,12 @@ STAGES = {
     10: Stage("LM stage 2, cross-modal instructions", partial(trainings.train_lm, "lm2")),
     11: Stage("LM stage 3, chain of modality", partial(trainings.train_lm, "lm3")),
     12: _with_vocoder("pack", packing.pack, packing.point_at_model),
-    13: _with_vocoder("decode the test sets", results.decode),
-    14: _with_vocoder("score and report", results.score, results.report),
+    13: _with_vocoder("decode the test sets", evaluating.decode),
+    14: _with_vocoder("score and report", evaluating.score, evaluating.report),
     15: Stage(
         "upload",
-        always=results.publish,
-        preview=results.show_card,
+        always=publishing.publish,
+        preview=publishing.show_card,
         if_skipped="give --hf_repo to upload",
         applies=lambda plan: bool(plan.options.hf_repo),
     ),

@@ -58,7 +58,8 @@ class ModelFolder(Parts):
             raise ValueError(f"unknown voice {voice!r}: the voices are {', '.join(self.voices)}")
         return self.voices.index(voice)
 
-    def load_lm(self, dtype: str) -> "UnitLM":
+    def load_lm(self, dtype: str, folder: Path | None = None) -> "UnitLM":
+        """Its own, or another LM folder's weights in its class."""
         config = self.lm_config
-        conf = config["lm_conf"] | {"backbone": str(self.path / LM), "dtype": dtype}
+        conf = config["lm_conf"] | {"backbone": str(folder or self.path / LM), "dtype": dtype}
         return construct(find_class("lm", config["lm"]), conf, "lm_conf").eval()

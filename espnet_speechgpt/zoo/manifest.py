@@ -15,7 +15,7 @@ FILE = "model.json"
 
 
 class Sampling(Settings):
-    """For answers and speech; a transcript is always greedy. The defaults are the paper's."""
+    """For answers and speech; a transcript is never random. The defaults are the paper's."""
 
     temperature: NonNegativeFloat = 0.8  # 0 is greedy
     top_k: NonNegativeInt = 60  # 0 keeps every token
@@ -24,6 +24,7 @@ class Sampling(Settings):
     max_text_tokens: PositiveInt = 256  # in one transcript or answer
     max_answer_tokens: PositiveInt | None = None  # a lower limit for the answer alone
     max_history: NonNegativeInt | None = None  # tokens; unless set, the longest in training
+    beam: int = Field(1, ge=1, le=64)  # for `transcribe`; 1 is greedy
     ctc_weight: float = Field(0, ge=0, le=1)  # the CTC side loss's say in a transcript
     seed: int = Field(0, ge=0, lt=2**63)
 

@@ -14,6 +14,7 @@ from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
 from espnet_speechgpt.devices import keep_freed_memory, pick_dtype
 from espnet_speechgpt.vocoder.generator import UnitGenerator, settled
 
+COUNTED = 64  # frames whose operations are counted: a length that needs no rounding up
 RATES = [5, 4, 4, 2, 2]
 
 
@@ -37,7 +38,7 @@ def rows(setup: Setup) -> Iterator[Row]:
     ]
     for way in ways:
         with FlopCounterMode(display=False) as counter:
-            way(torch.zeros(1, 50, dtype=torch.long), voice)  # a second
+            way(torch.zeros(1, COUNTED, dtype=torch.long), voice)
 
     seconds = np.zeros(len(ways))
     lengths = [len(clip) // FRAME_SHIFT for clip in setup.test_clips(24)]
@@ -46,11 +47,12 @@ def rows(setup: Setup) -> Iterator[Row]:
         seconds += in_turns(*(partial(way, frames, voice) for way in ways), rounds=1)
     speeds, wanted = sum(lengths) * FRAME_SHIFT / SAMPLE_RATE / seconds, exact(frames, voice)
     error = 20 * ((fast(frames, voice) - wanted).std() / wanted.std()).log10()
+    work = counter.get_total_flops() * SAMPLE_RATE / FRAME_SHIFT / COUNTED  # a second
     for number, name, peak, also in (
         (1, "", setup.peaks.bfloat16, f"differs from float32 by {error:.0f} dB"),
         (2, ", float32", setup.peaks.float32, ""),
     ):
-        share = f"{counter.get_total_flops() * speeds[number] / peak:.0%} of matrix"
+        share = f"{work * speeds[number] / peak:.0%} of matrix"
         baseline = "ESPnet's `HiFiGANGenerator`, float32"
         yield Row(
             f"vocoding{name}", baseline, speeds[0], speeds[number], "x real time", share, also

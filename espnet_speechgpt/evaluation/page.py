@@ -1,0 +1,164 @@
+"""`report.html`: one file with the scores, the training curves, the codebook's use and examples."""
+
+import base64
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from html import escape
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE
+from espnet_speechgpt.corpus.normalizer import Normalizer
+from espnet_speechgpt.evaluation.charts import Curve, curves
+from espnet_speechgpt.evaluation.report import TITLES, Report
+from espnet_speechgpt.evaluation.scoring import Record, parts_of
+
+EXAMPLES = 3  # of the best, and of the worst
+MOST_SECONDS = 20  # of one player
+_FIELDS = {
+    "question": "asked",
+    "transcript": "heard",
+    "answers": "right",
+    "contains": "right",
+    "reference": "reference",
+    "text": "wrote",
+    "hypothesis": "the judge heard",
+}
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; media-src data:"
+
+
+class SetFiles(NamedTuple):
+    decoded: Path
+    scored: Path
+    recording: Callable[[str], np.ndarray | None]  # by a record's id
+
+
+def render(
+    report: Report, sets: dict[str, SetFiles], trainings: dict[str, Path], num_units: int
+) -> str:
+    method = re.sub("`(.*?)`", r"<code>\1</code>", escape(report.method()))
+    body = ["<h1>Results</h1>", f"<p>{method}</p>"]
+    for name in report.sets:
+        titles, *rows = ([escape(cell) for cell in row] for row in report.table(name))
+        body += [f"<h3>{escape(name)}</h3>", _table(titles, rows, "scores")]
+    legend = '<b class="train">Training</b> and <b class="valid">validation</b>, on a log scale.'
+    body += _section("Training", legend, _figures(_training_charts(trainings)))
+    body += _section("Codebook use", "", _figures(_codebook_charts(sets, num_units)))
+    normalize = Normalizer(**report.settings["normalizer"])
+    examples = [
+        _examples(f"{name}: {TITLES[measure]}", _records(files, measure), files, normalize)
+        for name, files in sets.items()
+        for measure in TITLES
+        if measure in report.sets[name]
+    ]
+    body += _section("Examples", "The worst and the best of each measure.", "".join(examples))
+    settings = escape(json.dumps(report.settings, indent=2, ensure_ascii=False))
+    body += [
+        "<h2>Settings</h2>",
+        f"<details><summary>All of them</summary><pre>{settings}</pre></details>",
+    ]
+    style = Path(__file__).with_name("report.css").read_text()
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8"><title>Results</title>'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f"<style>{style}</style>\n" + "\n".join(body) + "</html>\n"
+    )
+
+
+def _section(title: str, note: str, content: str) -> list[str]:
+    return [f"<h2>{title}</h2>", f"<p>{note}</p>", content] if content else []
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[str]], kind: str = "") -> str:
+    lines = ["".join(f"<th>{title}</th>" for title in titles)]
+    lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
+    cells = "".join(f"<tr>{line}</tr>" for line in lines)
+    return f'<div class="wide"><table class="{kind}">{cells}</table></div>'
+
+
+def _figures(charts: Iterable[tuple[str, str]]) -> str:
+    figures = [
+        f"<figure><figcaption>{escape(t)}</figcaption>{svg}</figure>" for t, svg in charts if svg
+    ]
+    return f'<div class="charts">{"".join(figures)}</div>' if figures else ""
+
+
+def _records(files: SetFiles, measure: str) -> list[Record]:
+    path = files.scored / f"{measure}.jsonl"
+    return list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []
+
+
+def _training_charts(trainings: dict[str, Path]) -> Iterator[tuple[str, str]]:
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    for name, folder in trainings.items():
+        if not (folder / "tensorboard").is_dir():
+            continue
+        events = EventAccumulator(str(folder / "tensorboard")).Reload()
+        found: dict[str, dict[str, Curve]] = {}
+        for tag in events.Tags()["scalars"]:
+            part, loss = tag.split("/")
+            if loss.startswith("loss"):
+                found.setdefault(loss, {})[part] = [(e.step, e.value) for e in events.Scalars(tag)]
+        # A model's whole loss, or else the parts of a GAN's that tell how good it is.
+        for loss in ["loss"] if "loss" in found else ("loss_mel", "loss_duration"):
+            title = f"{name}: {loss.removeprefix('loss_')}"
+            yield title, curves(found.get(loss, {}), "step", logarithmic=True)
+
+
+def _codebook_charts(sets: dict[str, SetFiles], num_units: int) -> Iterator[tuple[str, str]]:
+    for name, files in sets.items():
+        counts = Counter(unit for record in _records(files, "codebook") for unit in record["units"])
+        if counts:
+            shares = [100 * count / counts.total() for _, count in counts.most_common()]
+            curve = list(enumerate(shares + [0.0] * (num_units - len(shares)), 1))
+            title = f"{name}: {len(counts)} of {num_units} units occur. Each one's share, in %"
+            yield title, curves({"train": curve}, "units, from the commonest")
+
+
+def _examples(title: str, records: list[Record], files: SetFiles, normalize: Normalizer) -> str:
+    def badness(record: Record) -> tuple[float, float]:
+        parts = parts_of(record, normalize, ["cer"])
+        errors, length = parts.get("cer", (0, 1))
+        return 1 - parts.get("accuracy", (1, 1))[0], errors / max(1, length)
+
+    def row(kind: str, record: Record) -> list[str]:
+        spoken = soundfile.read(files.decoded / record["audio"])[0] if "audio" in record else None
+        label = f"{kind}<br><small>{escape(record['id'])}</small>"
+        return [label, _texts(record), _player(files.recording(record["id"])), _player(spoken)]
+
+    ranked = sorted((record for record in records if "text" in record), key=badness, reverse=True)
+    rows = [row("worst", record) for record in ranked[:EXAMPLES]]
+    rows += [row("best", record) for record in ranked[EXAMPLES:][-EXAMPLES:]]
+    table = _table(["", "text", "the recording", "the model's speech"], rows)
+    return f"<details><summary>{escape(title)}</summary>{table}</details>" if rows else ""
+
+
+def _texts(record: Record) -> str:
+    """A spoken answer's reference is its own text, and only speech has a judge."""
+    skipped = {"reference"} if "question" in record else set()
+    skipped |= {"text"} if "audio" in record and "question" not in record else set()
+    skipped |= set() if "audio" in record else {"hypothesis"}
+    lines = []
+    for field, label in _FIELDS.items():
+        if field in record and field not in skipped:
+            value = " / ".join(record[field]) if field == "answers" else record[field] or ""
+            lines.append(f"<small>{label}</small> <bdi>{escape(value)}</bdi>")
+    return "<br>".join(lines)
+
+
+def _player(samples: np.ndarray | None) -> str:
+    if samples is None:
+        return ""
+    soundfile.write(
+        file := io.BytesIO(), samples[: MOST_SECONDS * SAMPLE_RATE], SAMPLE_RATE, format="MP3"
+    )
+    source = f"data:audio/mpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return f'<audio controls preload="metadata" src="{source}"></audio>'
