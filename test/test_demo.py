@@ -47,6 +47,11 @@ def test_the_test_sets_are_new_to_training(demo):
     assert len(set(demo["SEEDS"].values())) == len(lines)
     assert texts["test"] <= texts["train"]
     assert not texts["test_wordings"] & (texts["train"] | texts["valid"])
+    typed = {Normalizer()(e.question) for d in demo["dialogues"](questions, "train") for e in d}
+    assert not texts["test_wordings"] & typed
+    assert texts["test_unknown"] & (typed | texts["train"] | texts["valid"]) == {"silence"}
+    voices = {name: {line.voice for line in said} for name, said in lines.items()}
+    assert not voices["test_voice"] & (voices["train"] | voices["valid"])
     assert not (speeds["test"] | speeds["test_wordings"]) & speeds["train"]
 
 
@@ -61,5 +66,5 @@ def test_smoke(tmp_path):
         assert expected in run.stdout
     assert soundfile.info(tmp_path / "exp/answer.wav").frames > 0
     measures = json.loads((tmp_path / "exp/results.json").read_text())["sets"]["test"]
-    assert len(measures) == 8
+    assert len(measures) == 10
     assert measures["recordings"]["wer"] < 50  # the judge works, whatever the model says

@@ -6,10 +6,10 @@ speaking: {means: recordings, answer_takes: 1}
 # The dialogue set asks everything 20 times, so 0.05 of a pass asks it about once.
 # Hearing a question and speaking an answer are slow to learn, and each is cheapest on its own.
 lm2:
-  pair_passes: 2
+  pair_passes: 1.7
   dialogue_passes:
-    {speech_to_speech: 0.1, speech_to_text: 0.3, text_to_speech: 0.15, text_to_text: 0.25}
+    {speech_to_speech: 0.08, speech_to_text: 0.35, text_to_speech: 0.15, text_to_text: 0.5}
 lm3:
   dialogue_passes:
-    {speech_to_speech: 0.05, speech_to_text: 0.025, text_to_speech: 0.025, text_to_text: 0.05}
+    {speech_to_speech: 0.02, speech_to_text: 0.02, text_to_speech: 0.01, text_to_text: 0.02}
   replay: 0.5

@@ -1,4 +1,4 @@
 encoder: facebook/wav2vec2-base-960h
 layer: 6
-num_units: 200
-max_frames: 30000
+num_units: 300
+max_frames: 45000

@@ -1,33 +1,42 @@
 """Write the demo's dialogues from topics.yaml, and have Piper speak them.
 
 train           every training wording in both voices, and each clause of the answers
+train_varied    its questions with other pitches, rooms, noises and microphones, and silence
 valid           new recordings of known questions and answers, and the `valid` wordings
 test            new recordings of known questions and follow-ups
 test_wordings   the `test` wordings
+test_voice      known questions in a third voice
+test_unknown    questions outside the topics, and silence
 """
 
 import argparse
 import logging
 import random
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from questions import SPLITS, Question, dialogues, read_questions
+from off_topic import DONT_KNOW, HEARD_NOTHING, SILENCE
+from questions import SPLITS, Question, dialogues, read_questions, unknown_questions
 
 from espnet_speechgpt.artefacts.artefact import Artefact
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
 from espnet_speechgpt.artefacts.whole import point
 from espnet_speechgpt.bin.errors import user_facing
-from espnet_speechgpt.corpus.audio import SAMPLE_RATE, write_audio
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE, load_audio, write_audio
+from espnet_speechgpt.corpus.augment import noise, varied
 from espnet_speechgpt.corpus.piper import PiperSpeaker
 from espnet_speechgpt.corpus.tables import write_table
 from espnet_speechgpt.instruct.dialogues import format_dialogue
 from espnet_speechgpt.prompt.pieces import split_clauses
 
 VOICES = {"john": "en_US-john-medium", "ljspeech": "en_US-ljspeech-medium"}
+HELD_OUT_VOICE = {"cori": "en_GB-cori-high"}
+NOBODY = "nobody"  # who speaks the silence
 # No two sets share a seed, and the test sets share no speed with training.
-SEEDS = {"train": 1, "valid": 2, "test": 3, "test_wordings": 4}
+SEEDS = {"train": 1, "valid": 2, "test": 3, "test_wordings": 4, "test_voice": 5, "test_unknown": 6}
 TRAIN_SPEEDS = (0.9, 1.0, 1.1, 1.2)
 VALID_SPEEDS = (0.97, 1.07, 1.13)
 TEST_SPEEDS = (0.93, 1.04, 1.16)
@@ -44,6 +53,7 @@ class Line(NamedTuple):
     text: str
     speed: float
     margin: float = 0.0  # seconds of near silence at each end
+    varied: int = 0  # copies in `train_varied`
 
 
 def script(name: str, questions: list[Question]) -> list[Line]:
@@ -64,43 +74,86 @@ def script(name: str, questions: list[Question]) -> list[Line]:
     if name == "test_wordings":
         held_out = [w for wordings in asked[::2] + followed[::2] for w in wordings["test"]]
         return in_turn(held_out, TEST_SPEEDS)
+    if name == "test_voice":
+        (voice,) = HELD_OUT_VOICE
+        return [Line(voice, text, rng.choice(TEST_SPEEDS)) for text in one_wording(asked[::2])]
+    if name == "test_unknown":
+        said = in_turn(unknown_questions(questions, "test"), TEST_SPEEDS)
+        return said + [Line(NOBODY, SILENCE, TEST_SPEEDS[0])] * (len(said) // 5)
     if name == "valid":
-        unknown = [w for wordings in asked[1::6] for w in wordings["valid"]]
+        unknown = [w for wordings in asked[1::2] for w in wordings["valid"]]
+        unknown += unknown_questions(questions, "valid")[:50]
         answers = [clause for q in questions[::9] for clause in split_clauses(q.answer)]
         return in_turn(one_wording(asked[::2] + followed[1::2]) + unknown + answers, VALID_SPEEDS)
-    lines = []
+
+    def question(voice: str, text: str, copies: int) -> Line:
+        return Line(voice, text, rng.choice(TRAIN_SPEEDS), rng.choice(MARGINS), copies)
+
+    once = [w for q in questions for w in q.recorded] + unknown_questions(questions, "train")
+    lines = [question(rng.choice(list(VOICES)), text, 1) for text in once]
+    for answer in (DONT_KNOW, HEARD_NOTHING):
+        lines += [Line(voice, answer, min(TRAIN_SPEEDS), ANSWER_MARGIN) for voice in VOICES] * 4
     for q in questions:
         for voice, answer_takes in ANSWER_TAKES.items():
             for wording in q.wordings["train"] * q.takes + q.follow_ups["train"]:
-                lines.append(Line(voice, wording, rng.choice(TRAIN_SPEEDS), rng.choice(MARGINS)))
+                lines.append(question(voice, wording, q.varied))
             for clause in split_clauses(q.answer):
                 lines += [Line(voice, clause, min(TRAIN_SPEEDS), ANSWER_MARGIN)] * answer_takes
     return lines
 
 
-def record(voice: str, lines: dict[str, Line], seed: int, folder: Path) -> None:
-    speaker, noise = PiperSpeaker(VOICES[voice], seed), np.random.default_rng(seed)
-    for id, line in lines.items():
-        if line.voice == voice:
-            samples = speaker.speak(line.text, line.speed)
-            before, after = noise.normal(0, 3e-4, (2, int(line.margin * SAMPLE_RATE)))
-            write_audio(folder / f"wav/{id}.wav", np.concatenate([before, samples, after]))
+def silence(rng: np.random.Generator) -> np.ndarray:
+    """Up to three seconds of a room's noise, or of none."""
+    length = int(rng.uniform(0.3, 3) * SAMPLE_RATE)
+    return noise(length, rng) * 10 ** rng.uniform(-4, -1.5) * (rng.random() > 0.15)
 
 
-def speak(name: str, lines: list[Line], datadir: Path) -> None:
-    made_from = {"lines": fingerprint(lines), "voices": VOICES, "seed": SEEDS[name]}
+def recordings(lines: dict[str, Line], seed: int) -> Iterator[tuple[str, np.ndarray]]:
+    rng = np.random.default_rng(seed)
+    for voice, of_voice in groupby(lines, lambda id: lines[id].voice):
+        if voice == NOBODY:
+            yield from ((id, silence(rng)) for id in of_voice)
+            continue
+        speaker = PiperSpeaker((VOICES | HELD_OUT_VOICE)[voice], seed)
+        for id in of_voice:
+            samples = speaker.speak(lines[id].text, lines[id].speed)
+            before, after = rng.normal(0, 3e-4, (2, int(lines[id].margin * SAMPLE_RATE)))
+            yield id, np.concatenate([before, samples, after])
+
+
+def write_set(
+    name: str, lines: dict[str, Line], audio: Iterator[tuple[str, np.ndarray]], datadir: Path
+) -> None:
     # wav.scp names the audio by way of `datadir`.
-    spoken = Artefact(datadir / "prepared", name, 1, made_from | {"datadir": str(datadir)})
-    if not spoken.done:
-        log.info("%s: speaking %d lines", name, len(lines))
-        by_id = dict(sorted((f"{line.voice}-{name}-{n:04}", line) for n, line in enumerate(lines)))
-        with spoken.building() as folder:
-            for voice in VOICES:
-                record(voice, by_id, SEEDS[name], folder)
-            write_table(folder / "wav.scp", ((id, spoken.path / f"wav/{id}.wav") for id in by_id))
-            write_table(folder / "utt2spk", ((id, line.voice) for id, line in by_id.items()))
-            write_table(folder / "text", ((id, line.text) for id, line in by_id.items()))
-    point(datadir / name, spoken.path)
+    made_from = {"lines": fingerprint(lines), "voices": VOICES, "datadir": str(datadir)}
+    made = Artefact(datadir / "prepared", name, 1, made_from)
+    if not made.done:
+        log.info("%s: making %d recordings", name, len(lines))
+        with made.building() as folder:
+            for id, samples in audio:
+                write_audio(folder / f"wav/{id}.wav", samples)
+            write_table(folder / "wav.scp", ((id, made.path / f"wav/{id}.wav") for id in lines))
+            write_table(folder / "utt2spk", ((id, line.voice) for id, line in lines.items()))
+            write_table(folder / "text", ((id, line.text) for id, line in lines.items()))
+    point(datadir / name, made.path)
+
+
+def write_varied(spoken: dict[str, Line], datadir: Path) -> None:
+    """Under other speakers' names, so that the model only listens to these."""
+    lines = {
+        f"{id}-{copy}": line._replace(voice=f"varied_{line.voice}")
+        for id, line in spoken.items()
+        for copy in range(line.varied)
+    }
+    lines |= {f"{NOBODY}-{n:03}": Line(NOBODY, SILENCE, 1) for n in range(len(lines) // 40)}
+    rng = np.random.default_rng(0)
+
+    def make(id: str) -> np.ndarray:
+        if lines[id].voice == NOBODY:
+            return silence(rng)
+        return varied(load_audio(datadir / f"train/wav/{id.rpartition('-')[0]}.wav"), rng)
+
+    write_set("train_varied", lines, ((id, make(id)) for id in lines), datadir)
 
 
 def write_dialogues(questions: list[Question], datadir: Path) -> None:
@@ -124,8 +177,12 @@ def main() -> None:
     with user_facing():
         questions = read_questions(args.facts_per_topic)
         write_dialogues(questions, args.datadir)
-        for name in SEEDS:
-            speak(name, script(name, questions), args.datadir)
+        for name, seed in SEEDS.items():
+            numbered = enumerate(script(name, questions))
+            lines = dict(sorted((f"{line.voice}-{name}-{n:04}", line) for n, line in numbered))
+            write_set(name, lines, recordings(lines, seed), args.datadir)
+            if name == "train":
+                write_varied(lines, args.datadir)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,11 @@
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+from off_topic import DONT_KNOW, HEARD_NOTHING, SILENCE, off_topic
 
 from espnet_speechgpt.instruct.dialogues import Dialogue
 from espnet_speechgpt.prompt.conversation import Exchange
@@ -17,6 +20,13 @@ ROUNDS = 20
 MAX_TURNS = 4
 NEW_TOPIC = 0.35  # how often a dialogue goes on to another topic
 LINKED_REPEATS = 4  # of a follow-up that only its history explains, which is slower to learn
+MORE_RECORDED = 4  # of a fact's further wordings
+DECORATED = 0.2
+OPENINGS = ("Hey,", "Okay,", "So,", "Well,", "Excuse me,", "Quick question,", "Now,", "Please,")
+CLOSINGS = ("please", "again", "if you can", "my friend", "for me")
+TOPICS = read_yaml(Path(__file__).with_name("topics.yaml"))
+NAMES = {"I", *(f[0].split()[0] for t in TOPICS.values() for f in t["facts"] if f[0].istitle())}
+OFF_TOPIC_RECORDED, OFF_TOPIC_ASKED = 600, 200  # the second is in each round
 
 
 @dataclass(frozen=True)
@@ -28,13 +38,15 @@ class Question:
     linked: bool
     takes: int
     asked: int
+    varied: int
+    more: list[str]  # further training wordings
+    recorded: list[str]  # of those
 
 
 def read_questions(facts_per_topic: int | None) -> list[Question]:
-    topics = read_yaml(Path(__file__).with_name("topics.yaml")).values()
     return [
         _question(topic, fact, topic["facts"][:facts_per_topic])
-        for topic in topics
+        for topic in TOPICS.values()
         for fact in topic["facts"][:facts_per_topic]
     ]
 
@@ -43,7 +55,8 @@ def _question(topic: dict[str, Any], fact: list[str], facts: list[list[str]]) ->
     def by_split(forms: dict[str, Any]) -> dict[str, list[str]]:
         return {split: [_fill(form, fact) for form in forms.get(split, [])] for split in SPLITS}
 
-    follow_ups = topic.get("follow_ups", {})
+    follow_ups, rng = topic.get("follow_ups", {}), random.Random(repr(fact))
+    more = [_fill(form, fact) for form in topic.get("more", [])]
     if link := follow_ups.get("link"):
         facts = [other for other in facts if other != fact and other[link[0]] == fact[link[1]]]
     return Question(
@@ -54,7 +67,20 @@ def _question(topic: dict[str, Any], fact: list[str], facts: list[list[str]]) ->
         bool(link),
         topic.get("takes", 1),
         topic.get("asked", 1),
+        topic.get("varied", 1),
+        more,
+        [_decorated(wording, rng) for wording in rng.sample(more, min(len(more), MORE_RECORDED))],
     )
+
+
+def _decorated(wording: str, rng: random.Random) -> str:
+    """Sometimes with the words that people put around a question."""
+    if rng.random() < DECORATED:
+        first = wording[0] if wording.split()[0] in NAMES else wording[0].lower()
+        wording = f"{rng.choice(OPENINGS)} {first}{wording[1:]}"
+    if rng.random() < DECORATED:
+        wording = f"{wording[:-1]}, {rng.choice(CLOSINGS)}{wording[-1]}"
+    return wording
 
 
 def _fill(form: str, fact: list[str]) -> str:
@@ -75,11 +101,42 @@ def dialogues(questions: list[Question], split: str) -> Iterator[Dialogue]:
             dialogue += thread
         if dialogue:
             yield dialogue
+        if split == "train":
+            yield from ([exchange] for exchange in _only_typed(questions, rng))
+
+
+def unknown_questions(questions: list[Question], split: str) -> list[str]:
+    """Those that are recorded. Fewer facts get fewer of them."""
+    return _all_unknown(split)[: min(OFF_TOPIC_RECORDED, 4 * len(questions))]
+
+
+@cache
+def _all_unknown(split: str) -> list[str]:
+    return off_topic(split, {name: topic["train"] for name, topic in TOPICS.items()})
+
+
+def _only_typed(questions: list[Question], rng: random.Random) -> Iterator[Exchange]:
+    """Text is cheap, so it shows many more ways to ask than the recordings do."""
+    for q in questions:
+        for wording in rng.sample(q.more, min(len(q.more), 3)):
+            yield Exchange(_decorated(wording, rng), q.answer)
+    for wording in rng.sample(_all_unknown("train"), min(OFF_TOPIC_ASKED, len(questions))):
+        yield Exchange(_decorated(wording, rng), DONT_KNOW)
+    for count in range(2, 8):  # a long recording is asked as the transcripts of its pieces
+        yield Exchange(" ".join([SILENCE] * count), HEARD_NOTHING)
 
 
 def _threads(questions: list[Question], split: str, rng: random.Random) -> list[Dialogue]:
     """Each wording of each question, with the follow-ups dealt out among them."""
     threads = [[Exchange(w, q.answer)] for q in questions for w in q.wordings[split] * q.asked]
+    unknown = unknown_questions(questions, split)
+    if split == "train":
+        unknown = rng.sample(unknown, min(OFF_TOPIC_ASKED, len(questions)))
+        threads += [
+            [Exchange(w, q.answer)] for q in questions for w in q.recorded if rng.random() < 0.5
+        ]
+        threads += [[Exchange(SILENCE, HEARD_NOTHING)] for _ in range(1 + len(questions) // 12)]
+    threads += [[Exchange(wording, DONT_KNOW)] for wording in unknown]
     follow_ups = [
         (wording, q)
         for q in questions

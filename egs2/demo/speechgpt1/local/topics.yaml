@@ -2,6 +2,7 @@
 #
 # Each fact fills {0}, {1}, ... in its topic's answer and wordings. Wordings under `valid` and
 # `test` are kept out of training. One that is listed twice is recorded and asked twice as often.
+# Those under `more` are typed for every fact, but recorded for only a few.
 #
 # A follow-up comes after any question of its topic or, with `link: [i, j]`, after one whose item i
 # is this fact's item j.
@@ -15,6 +16,21 @@ capitals:
     - "Name {0}'s capital."
   valid: ["Do you know the capital of {0}?"]
   test: ["What's the capital city of {0}?"]
+  more:
+    - "What's the capital of {0}?"
+    - "What is the capital city of {0}?"
+    - "What city is {0}'s capital?"
+    - "I need the capital of {0}."
+    - "Give me the name of the capital of {0}."
+    - "Could you name the capital city of {0}?"
+    - "The capital of {0} is what?"
+    - "Where is the capital of {0}?"
+    - "Capital of {0}?"
+    - "Say the capital of {0}."
+    - "I wonder which city is {0}'s capital."
+    - "Which is the capital in {0}?"
+    - "{0} has which capital?"
+    - "Remind me what the capital of {0} is called."
   follow_ups: &another_one
     train: ["And {0}?", "And {0}?", "What about {0}?"]
     test: ["How about {0}?"]
@@ -65,6 +81,20 @@ opposites:
     - "Give me the reverse of {0}."
   valid: ["Do you know the opposite of {0}?"]
   test: ["Name the opposite of {0}."]
+  more:
+    - "What's the opposite of {0}?"
+    - "What word is the opposite of {0}?"
+    - "I need the opposite of {0}."
+    - "Give me a word that is opposite to {0}."
+    - "Could you name the opposite of {0}?"
+    - "The opposite of {0} is what?"
+    - "Opposite of {0}?"
+    - "Say the opposite of {0}."
+    - "I wonder what the reverse of {0} is."
+    - "Which is the antonym of {0}?"
+    - "{0} has which opposite?"
+    - "What is the contrary of {0}?"
+    - "Remind me what the opposite of {0} is called."
   follow_ups: *another_one
   facts:
     - [hot, cold]
@@ -107,6 +137,19 @@ sums:
     - "Tell me the sum of {0} and {1}."
   valid: ["Do you know {0} plus {1}?"]
   test: ["What is the sum of {0} and {1}?"]
+  more:
+    - "What's {0} plus {1}?"
+    - "What do {0} and {1} make?"
+    - "I need the sum of {0} and {1}."
+    - "Could you add {0} to {1}?"
+    - "{0} plus {1} is what?"
+    - "{0} plus {1}?"
+    - "Calculate {0} plus {1}."
+    - "I wonder what {0} plus {1} equals."
+    - "What do you get if you add {0} and {1}?"
+    - "Give me the total of {0} and {1}."
+    - "How many is {0} and {1} together?"
+    - "Work out {0} plus {1}."
   follow_ups: {train: ["And plus {1}?"], link: [0, 0]}
   facts:
     - [one, one, two]
@@ -149,6 +192,19 @@ calendar:
     - "What is the next {2} after {0}?"
   valid: ["Name the {2} after {0}."]
   test: ["Which {2} comes after {0}?"]
+  more:
+    - "What's after {0}?"
+    - "What {2} comes after {0}?"
+    - "I need the {2} after {0}."
+    - "Could you name the {2} that follows {0}?"
+    - "After {0} comes what?"
+    - "What follows {0}?"
+    - "Say the {2} that comes after {0}."
+    - "I wonder which {2} is after {0}."
+    - "Give me the {2} following {0}."
+    - "Which one is next after {0}?"
+    - "{0} is followed by which {2}?"
+    - "If it is {0}, what is the next {2}?"
   follow_ups: {train: ["And after that?"], link: [1, 0]}
   facts:
     - [Monday, Tuesday, day]
@@ -184,6 +240,19 @@ colors:
     - "Which color does {0} have?"
   valid: ["Do you know the color of {0}?"]
   test: ["Name the color of {0}."]
+  more:
+    - "What's the color of {0}?"
+    - "Which color is {0}?"
+    - "I need the color of {0}."
+    - "Could you name the color of {0}?"
+    - "The color of {0} is what?"
+    - "Color of {0}?"
+    - "Say the color of {0}."
+    - "I wonder what color {0} is."
+    - "Give me the usual color of {0}."
+    - "What shade is {0}?"
+    - "{0} has what color?"
+    - "Remind me which color {0} usually is."
   follow_ups: *another_one
   facts:
     - [grass, green]
@@ -212,6 +281,18 @@ legs:
     - "Tell me the number of legs on {0}."
   valid: ["How many legs has {0} got?"]
   test: ["Tell me how many legs {0} has."]
+  more:
+    - "How many legs on {0}?"
+    - "What's the number of legs of {0}?"
+    - "I need the number of legs on {0}."
+    - "Could you count the legs on {0}?"
+    - "{0} has how many legs?"
+    - "Legs of {0}?"
+    - "Say how many legs {0} has."
+    - "I wonder how many legs {0} walks on."
+    - "Give me the leg count of {0}."
+    - "How many feet does {0} have?"
+    - "Remind me how many legs there are on {0}."
   follow_ups: *another_one
   facts:
     - [a dog, four]
@@ -238,6 +319,11 @@ countries:
   train: ["Tell me about {0}.", "Describe {0}."]
   takes: 2
   asked: 3  # times in each round of dialogues: few answers have several clauses
+  more:
+    - "What can you say about {0}?"
+    - "Talk about {0}."
+    - "Give me some facts about {0}."
+    - "What do you know about {0}?"
   follow_ups: *another_one
   facts:
     - [France, Europe, French, Paris]
@@ -272,6 +358,7 @@ numbers:
   answer: "You said {0}."
   train: ["{0}."]
   takes: 6
+  varied: 6  # copies of each take: people try these first
   asked: 4
   facts: [[zero], [one], [two], [three], [four], [five], [six], [seven], [eight], [nine], [ten],
           [eleven], [twelve], [thirteen], [fourteen], [fifteen], [sixteen], [seventeen],
