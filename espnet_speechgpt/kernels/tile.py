@@ -41,7 +41,17 @@ _HALVES = ir.VectorType(_BFloat(), 2 * LANES)
 
 
 @intrinsic
-def add_product(typer: Any, kind, rows, x, x_step, panel, depth, out, out_step):  # type: ignore[no-untyped-def]
+def add_product(
+    typer: Any,
+    kind: Any,
+    rows: Any,
+    x: Any,
+    x_step: Any,
+    panel: Any,
+    depth: Any,
+    out: Any,
+    out_step: Any,
+) -> Any:
     """`out[:rows, :PANEL] += x[:rows, :depth] @ panel`, by addresses. Steps count 4-byte words."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
