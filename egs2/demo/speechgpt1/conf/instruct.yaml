@@ -1,3 +1,4 @@
+asr_probability: 0.2  # for the speaker who replies; the others give only ASR tasks
 casual_probability: 0.3  # people type "what is two plus two"
 reply_format: interleaved
 # One way to say each answer is quicker to learn than several.
@@ -8,7 +9,7 @@ speaking: {means: recordings, answer_takes: 1}
 lm2:
   pair_passes: 1.7
   dialogue_passes:
-    {speech_to_speech: 0.08, speech_to_text: 0.35, text_to_speech: 0.15, text_to_text: 0.5}
+    {speech_to_speech: 0.08, speech_to_text: 0.35, text_to_speech: 0.1, text_to_text: 0.2}
 lm3:
   dialogue_passes:
     {speech_to_speech: 0.02, speech_to_text: 0.02, text_to_speech: 0.01, text_to_text: 0.02}

@@ -1,11 +1,11 @@
 lm: unit_llm
 model: speechgpt
-model_conf: {unit_noise: 0.05, ctc_weight: 1.0}
-max_steps: 3600
+model_conf: {unit_noise: 0.1, ctc_weight: 1.0}
+max_steps: 2800
 batch_size: 4
 warmup_steps: 50
 final_lr_ratio: 0.02
 optim: adamw
 optim_conf: {lr: 1.0e-3, betas: [0.9, 0.98]}
 log_interval: 400
-valid_interval: 1800
+valid_interval: 2800
