@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN = 420, 200, 46, 34, 10
+WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN = 420, 200, 54, 34, 10
 MOST_POINTS = 300
 
 type Curve = Sequence[tuple[float, float]]
