@@ -15,7 +15,8 @@ while [ $# -gt 0 ]; do
     shift || true
 done
 
-options=(--train_set "train train_varied" --vocoder_set train --lm1_set train)
+options=(--train_set "train train_varied" --vocoder_set train)
+options+=(--lm1_set train --text2unit_set train)
 options+=(--test_sets "test test_wordings test_voice test_unknown")
 for name in language units vocoder instruct tokens lm1 lm2 lm3 inference evaluation; do
     options+=("--${name}_config" "conf/$name.yaml")
