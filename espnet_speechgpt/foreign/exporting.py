@@ -13,6 +13,7 @@ from espnet_speechgpt.foreign.adapters import Adapter
 from espnet_speechgpt.foreign.tokenizer_files import write_tokenizer
 from espnet_speechgpt.lm.weight_files import WeightFiles, write_weights
 from espnet_speechgpt.prompt.conversation import SPANS, SPEECH, Request, Span, Task, Turn, spans
+from espnet_speechgpt.prompt.stops import Stops
 from espnet_speechgpt.prompt.template import Template
 from espnet_speechgpt.zoo.contents import ADAPTER, LM
 from espnet_speechgpt.zoo.folder import Parts
@@ -69,7 +70,7 @@ def _end_ids(template: Template, tasks: list[Task]) -> list[int]:
     single = vocabulary.special_ids | vocabulary.marker_ids
     forms = [template.replies[task] for task in tasks]
     fixed = [[*form.opening, *(id for slot in form.slots for id in slot.after)] for form in forms]
-    ends = sorted(single[stop] for stop in template.text.stops if stop in single)
+    ends = sorted(Stops(template).tokens)
     ends += [ids[-1] for ids in fixed if ids[-1] in single.values()]
     inside = {id for ids in fixed for id in ids[:-1]}
     return [id for id, _ in Counter(ends).most_common() if id not in inside]

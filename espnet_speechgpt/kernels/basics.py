@@ -64,11 +64,6 @@ def to_bfloat16(value: float) -> Any:
 
 
 @inlined
-def from_bfloat16(bits: Any) -> Any:
-    return np.uint32(np.uint32(bits) << np.uint32(16)).view(np.float32)
-
-
-@inlined
 def exp(value: Any) -> Any:
     """Within 1e-5 of float32's, relatively. The library's would keep a loop scalar."""
     f = np.float32

@@ -46,7 +46,7 @@ class TemplateText(Settings):
 
     @classmethod
     def load(cls, name: str | Path) -> Self:
-        """Read a file, or the one of `BUILT_IN`."""
+        """Read a file, or a template named in `BUILT_IN`."""
         path = _FOLDER / f"{name}.yaml" if name in BUILT_IN else Path(name)
         template = cls.parse(read_yaml(path), path)
         if template.joined and not (template.stops and all(template.stops)):

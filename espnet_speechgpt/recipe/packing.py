@@ -50,11 +50,8 @@ def point_at_model(plan: Plan) -> None:
         return
     expdir, packed = plan.options.expdir, plan.pack.require()
     if (expdir / "model").resolve() != (packed / "model").resolve():
-        for name in (
-            "RESULTS.md",
-            "results.json",
-            "report.html",
-        ):  # another model's; its scores are kept
+        # These are another model's, whose scores are kept.
+        for name in ("RESULTS.md", "results.json", "report.html"):
             (expdir / name).unlink(missing_ok=True)
     for name in ("model", "model.zip"):
         point(expdir / name, packed / name)
