@@ -16,6 +16,7 @@ from toy_job import events
 from espnet_speechgpt.cluster import local
 from espnet_speechgpt.cluster.allocation import parse_duration
 from espnet_speechgpt.cluster.contract import Request, ranges
+from espnet_speechgpt.cluster.logs import cause_of_failure
 from espnet_speechgpt.cluster.queue_config import queue_command
 from espnet_speechgpt.cluster.shards import read_shards
 from espnet_speechgpt.cluster.supervisor import supervise
@@ -98,6 +99,20 @@ def test_a_wrong_queue_config_is_named(tmp_path, text, cause):
     (tmp_path / "conf").write_text(text)
     with pytest.raises(ValueError, match=cause):
         queue_command(tmp_path / "conf", {"gpu": "1"})
+
+
+@pytest.mark.parametrize(
+    "line, cause",
+    [
+        ("torchrun error: a rank crashed (SIGABRT)", "a rank crashed"),
+        ("srun: error: n10: task 1: Killed", "lack of memory"),
+        ("slurmstepd: error: *** JOB 14 ON n1 CANCELLED AT 07:47 DUE TO TIME LIMIT ***", "LIMIT"),
+    ],
+)
+def test_slurms_ending_of_the_other_nodes_hides_no_cause(tmp_path, line, cause):
+    aftermath = "slurmstepd-n1: error: *** STEP 14.0 ON n1 CANCELLED AT 2027-01-02T07:47:12 ***"
+    (tmp_path / "log").write_text(f"{line}\n{aftermath}\nsrun: error: n1: task 0: Terminated\n")
+    assert cause in cause_of_failure(tmp_path / "log", "")
 
 
 def test_slurms_durations():

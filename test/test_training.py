@@ -208,6 +208,15 @@ def test_killed_while_saving(lm):
     assert same(lm("killed"), lm("unbroken"))
 
 
+def test_a_finished_rank_passes_whatever_pythons_shutdown_would_do(lm):
+    script = "import atexit, os, runpy; atexit.register(os.abort); print('buffered'); "
+    script += "runpy.run_module('espnet_speechgpt.bin.lm_train', run_name='__main__')"
+    rank = {"WORLD_SIZE": "1", "RANK": "0", "LOCAL_RANK": "0"}
+    command = [sys.executable, "-c", script, *lm.arguments("rank", max_steps=1)]
+    assert subprocess.check_output(command, env=os.environ | rank).startswith(b"buffered")
+    assert lm.weights("rank")
+
+
 def test_each_epoch_uses_every_row_once():
     batches = TrainBatches(range(10), batch_size=4, micro_batch_size=4, seed=0, ranks=Ranks())
     order = [index for step in range(1, 6) for index in batches.indices(step)]

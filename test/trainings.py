@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from espnet_speechgpt.cluster.lifetime import end_if_rank
 from espnet_speechgpt.cluster.stopping import StopRequest
 from espnet_speechgpt.lm.weight_files import WeightFiles
 from espnet_speechgpt.settings import write_yaml
@@ -102,3 +103,4 @@ def main(path):
 
 if __name__ == "__main__":
     main(sys.argv[1])
+    end_if_rank()

@@ -1,7 +1,8 @@
-"""Ending a process with whatever started it, as `kill -9` gives that no chance to clean up."""
+"""When a process ends, such as with whatever started it: `kill -9` lets that clean nothing up."""
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -56,3 +57,15 @@ def catching(signals: Iterable[int], handler: Callable[[int], object]) -> Iterat
     finally:
         for number, earlier in before.items():
             signal.signal(number, earlier)
+
+
+def end_if_rank() -> None:
+    """End a process of torchrun's that has done its work, without finalising Python.
+
+    FSDP keeps gloo's threads alive after their group is destroyed. On a busy machine one may still
+    be freeing its last tensor as Python shuts down, and that aborts the process.
+    """
+    if "LOCAL_RANK" in os.environ:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)

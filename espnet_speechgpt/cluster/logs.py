@@ -9,6 +9,8 @@ from espnet_speechgpt.cluster.progress import PROGRESS
 
 # As Slurm, srun, our launchers and Kaldi's say that a process got SIGKILL.
 _KILLED = re.compile(r"oom.kill|task \d+: (Killed|Out Of Memory)|(status|code) 137\b")
+# What Slurm says as it ends the other nodes' work, once one has failed.
+_AFTERMATH = re.compile(r"^srun:|\*\*\* STEP .* CANCELLED AT \S+ \*\*\*")
 
 
 class Follower:
@@ -33,10 +35,10 @@ class Follower:
 def cause_of_failure(path: Path, to_save_memory: str) -> str:
     text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
     text = text.rpartition(STARTED)[2]  # the last time that it ran
-    lines = text.splitlines()
+    lines = [line for line in text.splitlines() if not _AFTERMATH.search(line)]
     if own := [line for line in lines if line.startswith("error: ")]:
         return own[-1].removeprefix("error: ")
-    if _KILLED.search(text) and "CANCELLED" not in text:
+    if _KILLED.search(text) and not any("CANCELLED" in line for line in lines):
         return f"it was killed, perhaps for lack of memory: {to_save_memory}"
-    others = [line for line in lines if "error: " in line.lower() and not line.startswith("srun:")]
+    others = [line for line in lines if "error: " in line.lower()]
     return others[-1] if others else "it gave no cause"

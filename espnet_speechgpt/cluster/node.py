@@ -11,6 +11,8 @@ from espnet_speechgpt.cluster.local import usable_cores
 from espnet_speechgpt.cluster.stopping import STOP_FILE
 from espnet_speechgpt.cluster.ticket import Ticket
 
+CRASHES = (signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGSEGV)
+
 
 def main(path: str, meeting_point: str = "") -> int:
     # The queue's warnings are for a trainer's loop, and would kill any process before or above it.
@@ -48,8 +50,11 @@ def _torchrun(ticket: Ticket, meeting_point: str) -> int:
     try:
         run.run(run.parse_args([*options, "--module", ticket.module, *ticket.arguments]))
     except ChildFailedError as error:
-        killed = any(rank.exitcode == -signal.SIGKILL for rank in error.failures.values())
-        return 128 + signal.SIGKILL if killed else 1
+        statuses = {rank.exitcode for rank in error.failures.values()}
+        for crash in CRASHES:
+            if -crash in statuses:
+                print(f"torchrun error: a rank crashed ({crash.name})", file=sys.stderr)
+        return 128 + signal.SIGKILL if -signal.SIGKILL in statuses else 1
     except SignalException:
         return 1
     return 0
