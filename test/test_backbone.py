@@ -49,6 +49,18 @@ def test_old_rows_stay_and_each_unit_gets_its_own(folder, lm):
         vocabulary.encode_units([NUM_UNITS])
 
 
+def test_units_with_like_centroids_can_start_with_like_rows(folder, tmp_path):
+    centroids = torch.randn(NUM_UNITS, 64, generator=torch.Generator().manual_seed(0))
+    centroids[1] = centroids[0] + 0.05
+    source, text = str(folder.parent / "source"), TemplateText.load("paper")
+    expand_backbone(source, text, CODEBOOK, tmp_path, centroids=centroids)
+    lm = UnitLM(backbone=str(tmp_path))
+    for table in (lm.llm.get_input_embeddings(), lm.llm.get_output_embeddings()):
+        rows = table.weight[list(lm.template.vocabulary.unit_ids)]
+        near, *others = (rows[1:] - rows[0]).norm(dim=1)
+        assert 0 < near < min(others) / 4
+
+
 def test_every_new_row_trains(lm):
     every = list(range(NUM_UNITS))
     reply = spans(transcript="a", answer="b", speech=every)

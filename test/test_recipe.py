@@ -111,6 +111,21 @@ def test_a_changed_setting_loses_no_model(copy, in_process):
     assert (copy.exp / "RESULTS.md").exists()
 
 
+def test_varied_copies_are_only_listened_to_and_spliced_pairs_are_new(copy, in_process):
+    def pairs(*options):
+        mix = "--asr_probability 0 --lm2 pair_passes=1 " + " ".join(options)
+        copy.run("--instruct_args", mix, "--stop_stage", "7")
+        turns = [turn for conversation in copy.conversations("lm2-train") for turn in conversation]
+        return [[turn for turn in turns if turn.task == task] for task in ("asr", "tts")]
+
+    (heard, spoken), plain = pairs("--varied_copies 2"), pairs()[1]
+    assert [turn.reply for turn in spoken] == [turn.reply for turn in plain]
+    assert len(heard) == 2 * len(plain)
+    assert len({str(turn.prompt[1].content) for turn in heard}) > len(plain)
+    more = pairs("--lm2 spliced_passes=3")[1]
+    assert {turn.prompt[1].content for turn in more} > {turn.prompt[1].content for turn in plain}
+
+
 def test_text_data_is_mixed_into_stage_2(copy):
     extra = write_dialogues(copy.folder / "extra.jsonl", [["Why?", "Because.", "Sure?", "Yes."]])
     copy.run("--instruct_args", f"--lm2 text_data=[{extra}]", "--stop_stage", "7")

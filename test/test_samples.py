@@ -13,6 +13,7 @@ from espnet_speechgpt.instruct.builder import Builder
 from espnet_speechgpt.instruct.dialogues import read_dialogues
 from espnet_speechgpt.instruct.pairs import Pair
 from espnet_speechgpt.instruct.settings import SampleSettings, SpeakingSettings
+from espnet_speechgpt.instruct.splicing import spliced
 from espnet_speechgpt.instruct.spoken import MAX_TAKES, by_speaking, from_recordings, short_enough
 from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.lm.store import PADDING, write_store
@@ -54,6 +55,28 @@ def test_own_wordings_and_normalised_text(tmp_path):
     builder = Builder(settings, Wordings.load(tmp_path / "own.yaml"), Normalizer())
     ((turn,),) = builder.cross_modal([PAIRS[0], Pair("5", "...", "ann")], 1)
     assert turn == Turn(Task.TTS, spans(instruction="बोलो", text="why"), spans(speech=[1, 2]))
+
+
+def said(text):
+    """Two units for each letter, and one for a pause."""
+    words = ([2 * "abcdefgh".index(c) + n for c in w for n in (0, 1)] for w in text.lower().split())
+    return [16, *(unit for word in words for unit in (*word, 16))]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_spliced_pair_says_its_text(seed):
+    rng, words = random.Random(seed), {"ann": ["a", "bad", "cede", "fab"], "bob": ["egg", "he"]}
+    pairs = [Pair("3", "Alone", "ann"), Pair("3", "Too few units", "ann")]
+    for speaker in [*words] * 40:
+        text = " ".join(rng.choices(words[speaker], k=rng.randint(2, 6))).capitalize()
+        pairs.append(Pair(" ".join(map(str, said(text))), text, speaker))
+    made = list(spliced(pairs, 2.5, lambda pair: pair.speaker == "ann", rng))
+    assert len(made) == 200
+    assert len({pair.text for pair in made} - {pair.text for pair in pairs}) > 50
+    for pair in made:
+        assert pair.units == said(pair.text)
+        assert pair.text == pair.text.capitalize()
+        assert set(pair.text.lower().split()) <= set(words[pair.speaker])
 
 
 def test_the_four_chain_formats(tmp_path):

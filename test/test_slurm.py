@@ -146,7 +146,7 @@ def test_the_smoke_recipe_on_two_nodes(slurm, recipe, tmp_path):
     command += ["--instruct_config", parts / "instruct.yaml", "--inference_args", "--voice ann"]
     command += ["--units_args", f"--encoder {parts / 'encoder'} --num_units 10"]
     command += ["--tokens_args", f"--backbone {parts / 'llm'}", "--num_nodes", "2"]
-    command += ["--train_set", "train"]
+    command += [f"--{name}_set=train" for name in ("train", "vocoder", "lm1", "text2unit")]
     command += ["--lm2_args", "--parallelism fsdp --max_steps 60 --log_interval 1"]
     run = slurm.start(*command, env={"cmd_backend": "slurm"}, stderr=subprocess.PIPE)
     shown = ""

@@ -67,6 +67,15 @@ def test_chunks_join_up_exactly(encoder, monkeypatch, samples):
     torch.testing.assert_close(chunked, whole, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("frames", [1, 6, 19, 20, 30])
+def test_a_short_clip_is_heard_amid_silence_and_keeps_its_frames(tmp_path, frames):
+    save_truncated(str(save_encoder(tmp_path / "full", stable=True)), 1, tmp_path / "cut")
+    plain, padding = (Encoder(tmp_path / "cut", False, CPU, torch.float32, n) for n in (0, 20))
+    clip, margin = noise(frames * 320 + 100), max(0, (20 - frames) // 2)
+    amid = next(plain.features(np.pad(clip, margin * 320)))
+    assert torch.equal(next(padding.features(clip)), amid[margin : margin + frames])
+
+
 def test_an_hour_is_encoded_in_bounded_pieces(encoder, monkeypatch):
     heard = []
 

@@ -15,6 +15,7 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     add_job_options(parser)
     parser.add_argument("--precision", default="float32")
+    parser.add_argument("--copy", type=int, default=0, help="from 1, the audio is varied first")
     args = parser.parse_args()
     with user_facing():
         from espnet_speechgpt.devices import job_device, pick_device, pick_dtype
@@ -22,7 +23,9 @@ def main() -> None:
 
         device = pick_device(job_device(args.ngpu, args.job))
         extractor = UnitExtractor(args.codebook, device, pick_dtype(args.precision, device))
-        extract_shard(FormattedSet(args.audio), extractor, args.output, args.job, args.jobs)
+        extract_shard(
+            FormattedSet(args.audio), extractor, args.output, args.job, args.jobs, args.copy
+        )
 
 
 if __name__ == "__main__":

@@ -3,16 +3,18 @@
 import numpy as np
 import soxr
 
-from espnet_speechgpt.corpus.audio import SAMPLE_RATE
+from espnet_speechgpt.corpus.audio import FRAME_LENGTH, SAMPLE_RATE
 
 SPEED = 1.22  # at most this much faster or slower, which moves pitch and formants with it
-REVERBERATION, NOISE, TELEPHONE = 0.4, 0.7, 0.4  # how often each is applied
+REVERBERATION, NOISE, TELEPHONE, CUT_CLOSE = 0.4, 0.7, 0.4, 0.5  # how often each is applied
 DECAY_SECONDS, DIRECT_DB, SIGNAL_DB = (0.1, 0.6), (0, 15), (12, 45)
 MOST_PAUSE_SECONDS, EQUALISER_DB = 0.3, 5
+CUT_DB = (18, 35)  # below the loudest moment, where a recorder may take speech to start and end
 
 
 def varied(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     samples = soxr.resample(samples, SAMPLE_RATE * SPEED ** rng.uniform(-1, 1), SAMPLE_RATE)
+    samples = np.pad(samples, (0, max(0, FRAME_LENGTH - len(samples))))
     level = samples.std()
     pauses = rng.uniform(-MOST_PAUSE_SECONDS, MOST_PAUSE_SECONDS, 2).clip(0) * SAMPLE_RATE
     samples = np.pad(samples, pauses.astype(int))
@@ -21,6 +23,8 @@ def varied(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if rng.random() < NOISE:
         samples = samples + noise(len(samples), rng) * level * _gain(-rng.uniform(*SIGNAL_DB))
     samples = _through_a_microphone(samples, rng)
+    if rng.random() < CUT_CLOSE:
+        samples = _cut_close(samples, rng)
     return (samples * rng.uniform(0.05, 0.9) / max(np.abs(samples).max(), 1e-9)).astype(np.float32)
 
 
@@ -49,6 +53,12 @@ def _through_a_microphone(samples: np.ndarray, rng: np.random.Generator) -> np.n
     if rng.random() < TELEPHONE:  # as if it had been sampled at 8 kHz
         gains *= np.interp(hertz, [rng.uniform(3300, 3800), 4000], [1, 0])
     return np.fft.irfft(np.fft.rfft(samples, size) * gains)[: len(samples)]
+
+
+def _cut_close(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    power = np.convolve(samples**2, np.ones(SAMPLE_RATE // 100), "same")
+    first, last = np.flatnonzero(power >= power.max() * _gain(-rng.uniform(*CUT_DB)) ** 2)[[0, -1]]
+    return samples[first:last] if last - first > SAMPLE_RATE // 5 else samples
 
 
 def _gain[T: (float, np.ndarray)](decibels: T) -> T:

@@ -37,7 +37,7 @@ class Builder:
             text = self._normalize(pair.text) if self._settings.normalize_text else pair.text
             if not text:  # it was only punctuation, or a tag that the normaliser removes
                 continue
-            if self.rng.random() < self._settings.asr_probability or not self._may_reply(pair):
+            if self.rng.random() < self._settings.asr_probability or not self.may_reply(pair):
                 instruction = self._typed(self.rng.choice(self._wordings.asr))
                 prompt = spans(instruction=instruction, speech=pair.units)
                 yield [Turn(Task.ASR, prompt, spans(transcript=text))]
@@ -70,8 +70,9 @@ class Builder:
             reply += spans(answer=exchange.answer)
         return Turn(task, prompt, reply)
 
-    def _may_reply(self, pair: Pair) -> bool:
-        return not self._settings.reply_speakers or pair.speaker in self._settings.reply_speakers
+    def may_reply(self, pair: Pair) -> bool:
+        speakers = self._settings.reply_speakers
+        return not pair.varied and (not speakers or pair.speaker in speakers)
 
     def _typed(self, text: str) -> str:
         casual = self.rng.random() < self._settings.casual_probability

@@ -13,6 +13,7 @@ class Pair(NamedTuple):
     listed_units: str  # most passes use few of the pairs, so parsing waits
     text: str
     speaker: str
+    varied: bool = False  # its audio was changed, so the model only listens to it
 
     @property
     def units(self) -> list[int]:
@@ -23,10 +24,11 @@ class Pair(NamedTuple):
 class PairSource:
     dump: Path  # a unit dump
     text: Path  # a table, sorted by id
+    varied: bool = False
 
     def __iter__(self) -> Iterator[Pair]:
         tables = stream_table(self.dump / "units"), stream_table(self.dump / "utt2spk")
         rows = ((id, (units, speaker)) for (id, units), (_, speaker) in zip(*tables, strict=True))
         for _, (units, speaker), text in join_sorted(rows, stream_table(self.text)):
             if text:
-                yield Pair(units, text, speaker)
+                yield Pair(units, text, speaker, self.varied)

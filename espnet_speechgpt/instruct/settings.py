@@ -26,6 +26,7 @@ class StageMix(Settings):
 
 class CrossModalMix(StageMix):
     pair_passes: float = Field(1, gt=0)
+    spliced_passes: NonNegativeFloat = 0  # over the same pairs, with words swapped between them
     text_data: list[DataPath] = Field(
         default_factory=list
     )  # text-only dialogue sets, one pass each
@@ -61,6 +62,7 @@ class SpeakingSettings(Settings):
 class InstructSettings(SampleSettings):
     reply_format: Literal["whole", "interleaved"] = "whole"  # the paper's, or clause by clause
     speaking: SpeakingSettings = SpeakingSettings()
+    varied_copies: NonNegativeInt = 0  # of each training recording, for ASR tasks alone
     skip_bad_records: bool = False  # of any dialogue or speech_data file
     lm1: StageMix = StageMix()
     lm2: CrossModalMix = CrossModalMix()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
@@ -16,6 +17,8 @@ from espnet_speechgpt.prompt.template import Template, TemplateText
 from espnet_speechgpt.prompt.vocabulary import Layout, Vocabulary
 from espnet_speechgpt.units.codebook import Codebook
 
+NEW_SPREAD = 0.02  # of the weights of new layers
+
 
 def expand_backbone(
     name: str,
@@ -25,10 +28,14 @@ def expand_backbone(
     layers: int | None = None,
     texts_to_keep: Iterable[str] | None = None,
     seed: int = 0,
+    centroids: torch.Tensor | None = None,
+    new_feed_forward: int | None = None,
 ) -> None:
     """Write an LM folder with a row for every unit and marker.
 
-    `layers` keeps only the first few, and `texts_to_keep` only the tokens that they use.
+    `layers` keeps only the first few, and `texts_to_keep` only the tokens that they use. With
+    `centroids`, units that sound alike start with like rows. With `new_feed_forward`, the layers
+    start afresh at that width.
     """
     config = read_config(name)
     check_backbone(config, name)
@@ -40,6 +47,8 @@ def expand_backbone(
             config.layer_types = config.layer_types[:layers]
     tokenizer_json, start = _read_tokenizer(name, config.vocab_size)
     model = load_pretrained(AutoModelForCausalLM, name, config=config)
+    if new_feed_forward:
+        model = _with_new_layers(model, new_feed_forward, seed)
 
     rows = list(range(config.vocab_size))
     if texts_to_keep is not None:
@@ -50,13 +59,24 @@ def expand_backbone(
         len(rows), codebook.num_units, text.markers, start, codebook.fingerprint, pruned
     )
     vocabulary = Vocabulary(tokenizer_json, layout)
-    _replace_tables(model, rows, vocabulary.size, seed)
+    _replace_tables(model, rows, vocabulary.size, seed, centroids)
     for settings in (model.config, model.generation_config):
         settings.bos_token_id = start[0] if start else None
         settings.eos_token_id = settings.pad_token_id = None  # the template ends a reply
     size = sum(weight.nbytes for weight in model.parameters())
     model.save_pretrained(folder, max_shard_size=file_bytes(size))
     Template(text, vocabulary).save(folder)
+
+
+def _with_new_layers(model: Any, feed_forward: int, seed: int) -> Any:
+    """Only the tables stay. An LLM's first few layers learn to listen far slower than new ones."""
+    model.config.intermediate_size, model.config.initializer_range = feed_forward, NEW_SPREAD
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        new = AutoModelForCausalLM.from_config(model.config, dtype=model.dtype)
+    new.set_input_embeddings(model.get_input_embeddings())
+    new.set_output_embeddings(model.get_output_embeddings())
+    return new
 
 
 def _read_tokenizer(name: str, table_size: int) -> tuple[str, list[int]]:
@@ -72,15 +92,21 @@ def _read_tokenizer(name: str, table_size: int) -> tuple[str, list[int]]:
 
 
 @torch.no_grad()
-def _replace_tables(model: Any, rows: list[int], size: int, seed: int) -> None:
+def _replace_tables(
+    model: Any, rows: list[int], size: int, seed: int, centroids: torch.Tensor | None
+) -> None:
     """Keep `rows` bit for bit, and draw the rest at their scale."""
     generator = torch.Generator().manual_seed(seed)
 
     def expanded(weight: torch.Tensor) -> torch.nn.Parameter:
         kept = weight[rows]
         spread, mean = torch.std_mean(kept.float(), dim=0)
-        new = mean + spread * torch.randn(size - len(rows), len(mean), generator=generator)
-        return torch.nn.Parameter(torch.cat([kept, new.to(kept.dtype)]))
+        new = torch.randn(size - len(rows), len(mean), generator=generator)
+        if centroids is not None:  # a random projection keeps their angles
+            directions = F.normalize(centroids.float() - centroids.float().mean(0))
+            projection = torch.randn(centroids.shape[1], len(mean), generator=generator)
+            new[: len(centroids)] = directions @ projection
+        return torch.nn.Parameter(torch.cat([kept, (mean + spread * new).to(kept.dtype)]))
 
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     tied = head.weight is embedding.weight

@@ -11,12 +11,14 @@ from espnet_speechgpt.corpus.entry import TRAIN
 from espnet_speechgpt.corpus.records import read_records
 from espnet_speechgpt.instruct.builder import Builder, repeated
 from espnet_speechgpt.instruct.dialogues import read_dialogues
+from espnet_speechgpt.instruct.pairs import PairSource
 from espnet_speechgpt.instruct.released import read_released, read_unit_lines
+from espnet_speechgpt.instruct.splicing import spliced
 from espnet_speechgpt.instruct.spoken import SpokenDialogue, read_spoken, unspoken
 from espnet_speechgpt.prompt.conversation import Conversation, Task, write_conversations
 from espnet_speechgpt.recipe.plan import PARTS, Plan
 from espnet_speechgpt.recipe.speaking import speak_dialogues
-from espnet_speechgpt.recipe.speech import pairs_of
+from espnet_speechgpt.recipe.speech import pairs_of, varied_pairs_of
 from espnet_speechgpt.recipe.work import Work
 from espnet_speechgpt.units.dump import UnitDump
 
@@ -68,6 +70,7 @@ class _Mixer:
                 raise ValueError(f"no usable utterance has a transcript in: {names}")
             yield from self._own_samples()
             yield from self._cross_modal(settings.lm2.pair_passes)
+            yield from self._spliced(settings.lm2.spliced_passes)
             for path in settings.lm2.text_data:
                 yield from self._builder.chains(partial(self._typed, path), Task.TEXT_TO_TEXT, 1)
         else:
@@ -113,11 +116,25 @@ class _Mixer:
         return read_spoken(spoken.require())
 
     def _cross_modal(self, passes: float) -> Iterator[Conversation]:
+        for pairs, weight in self._pair_sources():
+            yield from self._builder.cross_modal(pairs, passes * weight)
+
+    def _spliced(self, passes: float) -> Iterator[Conversation]:
+        builder, rng = self._builder, self._builder.rng
+        if passes:
+            sources = self._pair_sources()
+            pairs = (
+                pair for each, weight in sources for pair in repeated(each.__iter__, weight, rng)
+            )
+            yield from builder.cross_modal(spliced(pairs, passes, builder.may_reply, rng), 1)
+
+    def _pair_sources(self) -> Iterator[tuple[PairSource, float]]:
         for name, weight in self._mix.items():
-            yield from self._builder.cross_modal(pairs_of(self._plan, name), passes * weight)
+            varied = varied_pairs_of(self._plan, name) if self._part == TRAIN else []
+            yield from ((pairs, weight) for pairs in (pairs_of(self._plan, name), *varied))
 
     def _count_pairs(self) -> float:
-        """With each set's weight."""
+        """With each set's weight, and its varied copies."""
         total, unheard = 0.0, set(self._settings.reply_speakers)
         for name, weight in self._mix.items():
             count = 0
@@ -126,7 +143,7 @@ class _Mixer:
                 count += 1
             if self._stage == "lm2":
                 log.info("%s: %d unit-text pairs, with weight %g", name, count, weight)
-            total += count * weight
+            total += count * weight * (1 + len(self._plan.varied_units(name)))
         if unheard and total:
             raise ValueError(f"reply_speakers: no transcribed speaker is {min(unheard)!r}")
         return total

@@ -87,6 +87,16 @@ class Plan(Configuration):
             for name in self.sources.encoded
         }
 
+    def varied_units(self, name: str) -> list[Artefact]:
+        """Those of a training set's changed copies. A set that came as units has none."""
+        copies = self.instruct_settings.varied_copies
+        if name not in self.audio or name not in self.sources.train:
+            return []
+        return [
+            self._dump("units", f"varied-{name}", 4, **self.units[name].made_from, copy=copy)
+            for copy in range(1, copies + 1)
+        ]
+
     @cached_property
     def vocoder(self) -> Artefact:
         units, start = self._speech(self.sources.vocoder), self.reuse.vocoder
@@ -173,6 +183,8 @@ class Plan(Configuration):
             8,
             backbone=self._pretrained(settings.backbone),
             layers=settings.layers,
+            new_feed_forward=settings.new_feed_forward,
+            unit_embeddings=settings.unit_embeddings,
             pruned_to=texts if settings.prune_vocabulary else None,
             template=fingerprint(self.template.model_dump()),
             codebook=self._centroids,

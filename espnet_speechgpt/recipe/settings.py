@@ -23,8 +23,10 @@ class LanguageSettings(Settings):
 class TokenSettings(Settings):
     backbone: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
     layers: PositiveInt | None = None  # keep only the first few
+    new_feed_forward: PositiveInt | None = None  # those layers start afresh, with this width
     prune_vocabulary: bool = False  # keep only the tokens of the training texts, and single bytes
     template: str = "paper"  # or `compact`, `released`, or a file
+    unit_embeddings: Literal["random", "centroids"] = "random"  # their starting values
     seed: NonNegativeInt = 0
     lm1: RowSettings = RowSettings(length=2048)
     lm2: RowSettings = RowSettings()

@@ -87,10 +87,12 @@ def learn_units(plan: Plan) -> Iterator[Work]:
 
 def extract_units(plan: Plan) -> Iterator[Work]:
     for name, units in plan.units.items():
-        yield Work(units, partial(_extract, plan, name), resumes=True)
+        yield Work(units, partial(_extract, plan, name, 0), resumes=True)
+        for copy, varied in enumerate(plan.varied_units(name), 1):
+            yield Work(varied, partial(_extract, plan, name, copy), resumes=True)
 
 
-def _extract(plan: Plan, name: str, folder: Path) -> None:
+def _extract(plan: Plan, name: str, copy: int, folder: Path) -> None:
     options, codebook = plan.options, plan.codebook.require()
     if given := plan.sources.units_file(name):
         import_units(given, Codebook.read(codebook), folder)
@@ -98,9 +100,14 @@ def _extract(plan: Plan, name: str, folder: Path) -> None:
     corpus = FormattedSet(plan.audio[name].require())
     jobs = min(options.nj, corpus.size)
     arguments = [codebook, corpus.folder, folder, "--precision", plan.unit_settings.precision]
-    run_jobs(folder, "extract_units", arguments, jobs, options.ngpu)
+    run_jobs(folder, "extract_units", [*arguments, "--copy", copy], jobs, options.ngpu)
     merge_shards(corpus, Codebook.read(codebook), folder, jobs)
 
 
 def pairs_of(plan: Plan, name: str) -> PairSource:
     return PairSource(plan.units[name].require(), plan.text[name].require() / "text")
+
+
+def varied_pairs_of(plan: Plan, name: str) -> list[PairSource]:
+    text = plan.text[name].require() / "text"
+    return [PairSource(units.require(), text, varied=True) for units in plan.varied_units(name)]

@@ -101,7 +101,18 @@ class UnitLMTask(StepTask):
 
     @classmethod
     def build_optimizers(cls, args: argparse.Namespace, model: Any) -> list[torch.optim.Optimizer]:
-        return [cls.build_optimizer(args.optim, args.optim_conf, model)]
+        if args.embedding_lr_ratio == 1:
+            return [cls.build_optimizer(args.optim, args.optim_conf, model)]
+        if _is_adapted(args):
+            raise ValueError("LoRA doesn't train the embeddings: remove embedding_lr_ratio")
+        llm = model.lm.llm
+        tables = dict.fromkeys(
+            [llm.get_input_embeddings().weight, llm.get_output_embeddings().weight]
+        )
+        optimizer = cls.build_optimizer(args.optim, args.optim_conf, model, leaving=tables)
+        rate = args.embedding_lr_ratio * optimizer.defaults["lr"]
+        optimizer.add_param_group({"params": [t for t in tables if t.requires_grad], "lr": rate})
+        return [optimizer]
 
     @classmethod
     def load_trained(cls, model: Any, output_dir: Path) -> None:

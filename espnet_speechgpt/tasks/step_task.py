@@ -3,7 +3,7 @@
 import argparse
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
@@ -151,11 +151,15 @@ class StepTask(AbsTask):
 
     @classmethod
     def build_optimizer(
-        cls, name: str, conf: dict[str, Any], module: torch.nn.Module
+        cls,
+        name: str,
+        conf: dict[str, Any],
+        module: torch.nn.Module,
+        leaving: Container[torch.Tensor] = frozenset(),
     ) -> torch.optim.Optimizer:
         if name in ("adam", "adamw"):
             conf = {"fused": True} | conf
-        parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        parameters = [p for p in module.parameters() if p.requires_grad and p not in leaving]
         if name not in optim_classes:
             raise ValueError(f"unknown optimiser {name!r}: use one of {', '.join(optim_classes)}")
         return construct(optim_classes[name], conf, "optim_conf", params=parameters)

@@ -27,12 +27,14 @@ class Aligner:
                 np.add.at(counts, np.ix_(pieces, units), self._posteriors(pieces, units).T)
             self._emissions = counts / counts.sum(1, keepdims=True)
 
+    def places(self, pieces: list[int], units: list[int]) -> np.ndarray:
+        """Each unit's median place. A posterior over monotonic paths never moves it back."""
+        return np.maximum.accumulate((self._posteriors(pieces, units).cumsum(1) < 0.5).sum(1))
+
     def with_advances(self, pieces: list[int], units: list[int]) -> list[int]:
         """The units, with the token `num_units` wherever speech moves on to the next piece."""
-        # Each unit's median place. A posterior over monotonic paths never moves it back.
-        medians = (self._posteriors(pieces, units).cumsum(1) < 0.5).sum(1)
         marked, place = [], 0
-        for unit, said in zip(units, np.maximum.accumulate(medians).tolist(), strict=True):
+        for unit, said in zip(units, self.places(pieces, units).tolist(), strict=True):
             marked += [self._advance] * (said - place) + [unit]
             place = said
         return marked + [self._advance] * (len(pieces) - 1 - place)

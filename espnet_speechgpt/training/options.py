@@ -59,6 +59,9 @@ class StepOptions(Settings):
 
 
 class LMOptions(StepOptions):
+    embedding_lr_ratio: PositiveFloat = Field(
+        1, description="the rate of the embeddings and the head, as a multiple of the layers'"
+    )
     parallelism: Literal["ddp", "fsdp"] = Field(
         "ddp", description="on several ranks, each holds the whole model, or with fsdp a slice"
     )

@@ -19,6 +19,7 @@ class UnitSettings(Settings):
     encoder: str = "facebook/hubert-base-ls960"
     layer: NonNegativeInt = 9
     normalize: bool | None = None  # the waveform; by default, as the checkpoint says
+    min_frames: NonNegativeInt = 0  # a shorter clip is heard in the middle of that much silence
     num_units: PositiveInt = 500
     centroids: DataPath | None = None  # a .npy, .safetensors or joblib file, in place of k-means
     max_frames: PositiveInt = 500_000  # that k-means sees, at 50 a second
@@ -33,16 +34,23 @@ class Codebook:
     normalize: bool
     encoder_hash: str
     centroids_hash: str
+    min_frames: int = 0
 
     @property
     def fingerprint(self) -> str:
         """Carried by everything made from these units."""
-        return fingerprint(asdict(self))
+        values = asdict(self)
+        if not self.min_frames:  # as for a `codebook.json` that doesn't state it
+            del values["min_frames"]
+        return fingerprint(values)
 
     @classmethod
-    def describe(cls, folder: Path, num_units: int, layer: int, normalize: bool) -> Self:
+    def describe(
+        cls, folder: Path, num_units: int, layer: int, normalize: bool, min_frames: int = 0
+    ) -> Self:
         weights = file_fingerprint(folder / ENCODER / "model.safetensors")
-        return cls(num_units, layer, normalize, weights, file_fingerprint(folder / CENTROIDS))
+        centroids = file_fingerprint(folder / CENTROIDS)
+        return cls(num_units, layer, normalize, weights, centroids, min_frames)
 
     @classmethod
     def outside(cls, settings: UnitSettings) -> Self:
@@ -57,7 +65,9 @@ class Codebook:
         write_versioned(folder / "codebook.json", FORMAT_VERSION, asdict(self))
 
     def verify(self, folder: Path) -> None:
-        if self != self.describe(folder, self.num_units, self.layer, self.normalize):
+        if self != self.describe(
+            folder, self.num_units, self.layer, self.normalize, self.min_frames
+        ):
             raise ValueError(f"{folder}: the encoder or the centroids are not this codebook's own")
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
 from espnet_speechgpt.cluster.progress import Progress
 from espnet_speechgpt.cluster.shards import read_shards, shard_range, writing_shard
+from espnet_speechgpt.corpus.augment import varied
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.tables import stream_table
 from espnet_speechgpt.units.codebook import Codebook
@@ -54,13 +55,20 @@ def extract_shard(
     folder: Path,
     job: int,
     jobs: int,
+    copy: int = 0,
 ) -> None:
-    """Write the `job`-th of `jobs` runs of consecutive utterances, counting from 1."""
+    """Write the `job`-th of `jobs` runs of consecutive utterances, counting from 1.
+
+    Copy 0 is the audio as it is, and each other copy varies it in its own way.
+    """
     start, stop = shard_range(corpus.size, job, jobs)
     progress = Progress(f"job {job} of {jobs}: utterance", stop - start)
     with writing_shard(folder, job, jobs) as file:
         for done, utterance in enumerate(islice(corpus, start, stop), 1):
-            for numbers in extract(utterance.samples()):
+            samples = utterance.samples()
+            if copy:
+                samples = varied(samples, np.random.default_rng([copy, start + done]))
+            for numbers in extract(samples):
                 print(utterance.id, *numbers, file=file)
             progress.now_and_then(done)
 

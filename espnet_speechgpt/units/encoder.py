@@ -61,9 +61,14 @@ class Encoder:
     """Runs a folder written by `save_truncated`."""
 
     def __init__(
-        self, folder: Path, normalize: bool, device: torch.device, dtype: torch.dtype
+        self,
+        folder: Path,
+        normalize: bool,
+        device: torch.device,
+        dtype: torch.dtype,
+        min_frames: int = 0,
     ) -> None:
-        self._normalize, self._device = normalize, device
+        self._normalize, self._device, self._min_frames = normalize, device, min_frames
         keep_freed_memory()
         model = load_pretrained(AutoModel, folder).to(device).eval()
         self._eps, encoder = getattr(model.config, "waveform_eps", 1e-7), model.encoder
@@ -88,6 +93,10 @@ class Encoder:
         Clips are never batched: the base models' group norm sees padding even with a mask.
         """
         frames = count_frames(len(samples))
+        # The encoder learned from sentences, and mishears a word that is cut close at both ends.
+        if (margin := (self._min_frames - frames) // 2) > 0:
+            yield self._encode(np.pad(samples, margin * FRAME_SHIFT))[margin:-margin]
+            return
         for start in range(0, frames, CHUNK_FRAMES):
             first = max(0, start - CONTEXT_FRAMES)
             last = start + CHUNK_FRAMES + CONTEXT_FRAMES

@@ -20,7 +20,9 @@ class UnitExtractor:
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         codebook = Codebook.read(folder)
         codebook.verify(folder)
-        self._encoder = Encoder(folder / ENCODER, codebook.normalize, device, dtype)
+        self._encoder = Encoder(
+            folder / ENCODER, codebook.normalize, device, dtype, codebook.min_frames
+        )
         self._centroids = read_weights(folder / CENTROIDS)["centroids"].to(device)
 
     def __call__(self, samples: np.ndarray) -> Units:

@@ -40,11 +40,13 @@ def learn_codebook(
             )
     else:
         dtype = pick_dtype(settings.precision, device)
-        encoder = Encoder(folder / ENCODER, normalize, device, dtype)
+        encoder = Encoder(folder / ENCODER, normalize, device, dtype, settings.min_frames)
         frames = sample_frames(corpora, encoder, settings.max_frames, settings.seed)
         centroids = _cluster(frames, settings)
     save_file({"centroids": centroids}, folder / CENTROIDS)
-    Codebook.describe(folder, settings.num_units, settings.layer, normalize).write(folder)
+    Codebook.describe(
+        folder, settings.num_units, settings.layer, normalize, settings.min_frames
+    ).write(folder)
 
 
 def _cluster(frames: np.ndarray, settings: UnitSettings) -> np.ndarray:

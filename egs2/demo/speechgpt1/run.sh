@@ -15,8 +15,9 @@ while [ $# -gt 0 ]; do
     shift || true
 done
 
-options=(--train_set "train train_varied" --vocoder_set train)
-options+=(--lm1_set train --text2unit_set train)
+# The vocoder is weighted towards what the model will say.
+options=(--train_set "train train_varied train_answers" --vocoder_set "train train_answers:6")
+options+=(--lm1_set "train train_answers" --text2unit_set "train train_answers")
 options+=(--test_sets "test test_wordings test_voice test_unknown")
 for name in language units vocoder instruct tokens lm1 lm2 lm3 inference evaluation; do
     options+=("--${name}_config" "conf/$name.yaml")

@@ -6,6 +6,7 @@ batch_size: 4
 warmup_steps: 50
 final_lr_ratio: 0.02
 optim: adamw
-optim_conf: {lr: 1.0e-3, betas: [0.9, 0.98]}
+optim_conf: {lr: 4.0e-4, betas: [0.9, 0.98]}
+embedding_lr_ratio: 12
 log_interval: 400
 valid_interval: 2800

@@ -1,4 +1,5 @@
 encoder: facebook/wav2vec2-base-960h
-layer: 6
+layer: 5
+min_frames: 50  # for a number spoken alone
 num_units: 300
 max_frames: 45000

@@ -1,7 +1,8 @@
 """Write the demo's dialogues from topics.yaml, and have Piper speak them.
 
-train           every training wording in both voices, and each clause of the answers
-train_varied    its questions with other pitches, rooms, noises and microphones, and silence
+train           the training wordings and questions outside the topics, in two voices by turns
+train_answers   each clause of the answers
+train_varied    the questions with other pitches, rooms, noises and microphones, and silence
 valid           new recordings of known questions and answers, and the `valid` wordings
 test            new recordings of known questions and follow-ups
 test_wordings   the `test` wordings
@@ -19,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 from off_topic import DONT_KNOW, HEARD_NOTHING, SILENCE
-from questions import SPLITS, Question, dialogues, read_questions, unknown_questions
+from questions import SPLITS, Question, dialogues, read_questions, transcript, unknown_questions
 
 from espnet_speechgpt.artefacts.artefact import Artefact
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
@@ -37,7 +38,8 @@ HELD_OUT_VOICE = {"cori": "en_GB-cori-high"}
 NOBODY = "nobody"  # who speaks the silence
 # No two sets share a seed, and the test sets share no speed with training.
 SEEDS = {"train": 1, "valid": 2, "test": 3, "test_wordings": 4, "test_voice": 5, "test_unknown": 6}
-TRAIN_SPEEDS = (0.9, 1.0, 1.1, 1.2)
+SEEDS |= {"train_answers": 7}
+TRAIN_SPEEDS = (0.9, 1.0, 1.1, 1.2, 1.25)
 VALID_SPEEDS = (0.97, 1.07, 1.13)
 TEST_SPEEDS = (0.93, 1.04, 1.16)
 # The vocoder learns rare words, such as Ottawa, only from the answers.
@@ -54,15 +56,21 @@ class Line(NamedTuple):
     speed: float
     margin: float = 0.0  # seconds of near silence at each end
     varied: int = 0  # copies in `train_varied`
+    written: str | None = None  # its transcript, if that isn't `text`
+
+    @property
+    def speaker(self) -> str:
+        """Under another name if the words aren't written, as the model must only listen to it."""
+        return f"unknown_{self.voice}" if self.written else self.voice
 
 
 def script(name: str, questions: list[Question]) -> list[Line]:
     """Decide who says what in one set, and how fast."""
     rng = random.Random(SEEDS[name])
 
-    def in_turn(texts: list[str], speeds: tuple[float, ...]) -> list[Line]:
-        voices = list(VOICES)
-        return [Line(voices[n % len(voices)], t, rng.choice(speeds)) for n, t in enumerate(texts)]
+    def in_turn(texts: list[str], speeds: tuple[float, ...], first: int = 0) -> list[Line]:
+        voices, numbered = list(VOICES), enumerate(texts, first)
+        return [Line(voices[n % len(voices)], text, rng.choice(speeds)) for n, text in numbered]
 
     def one_wording(each: list[dict[str, list[str]]]) -> list[str]:
         return [rng.choice(wordings["train"]) for wordings in each if wordings["train"]]
@@ -82,23 +90,25 @@ def script(name: str, questions: list[Question]) -> list[Line]:
         return said + [Line(NOBODY, SILENCE, TEST_SPEEDS[0])] * (len(said) // 5)
     if name == "valid":
         unknown = [w for wordings in asked[1::2] for w in wordings["valid"]]
-        unknown += unknown_questions(questions, "valid")[:50]
+        unknown += [w for wordings in followed[1::4] for w in wordings["valid"]]
+        unknown += unknown_questions(questions, "valid")
         answers = [clause for q in questions[::9] for clause in split_clauses(q.answer)]
         return in_turn(one_wording(asked[::2] + followed[1::2]) + unknown + answers, VALID_SPEEDS)
 
-    def question(voice: str, text: str, copies: int) -> Line:
-        return Line(voice, text, rng.choice(TRAIN_SPEEDS), rng.choice(MARGINS), copies)
+    if name == "train_answers":
+        answers = [q.answer for q in questions] + [DONT_KNOW, HEARD_NOTHING] * 3
+        clauses = [clause for answer in answers for clause in split_clauses(answer)]
+        voices = [voice for voice, takes in ANSWER_TAKES.items() for _ in range(takes)]
+        return [Line(v, text, min(TRAIN_SPEEDS), ANSWER_MARGIN) for v in voices for text in clauses]
 
-    once = [w for q in questions for w in q.recorded] + unknown_questions(questions, "train")
-    lines = [question(rng.choice(list(VOICES)), text, 1) for text in once]
-    for answer in (DONT_KNOW, HEARD_NOTHING):
-        lines += [Line(voice, answer, min(TRAIN_SPEEDS), ANSWER_MARGIN) for voice in VOICES] * 4
-    for q in questions:
-        for voice, answer_takes in ANSWER_TAKES.items():
-            for wording in q.wordings["train"] * q.takes + q.follow_ups["train"]:
-                lines.append(question(voice, wording, q.varied))
-            for clause in split_clauses(q.answer):
-                lines += [Line(voice, clause, min(TRAIN_SPEEDS), ANSWER_MARGIN)] * answer_takes
+    lines = []
+    for number, q in enumerate(questions):
+        texts = q.wordings["train"] * q.takes + q.follow_ups["train"] + q.recorded
+        said = in_turn(texts, TRAIN_SPEEDS, number)  # so that both voices say each wording
+        lines += [line._replace(margin=rng.choice(MARGINS), varied=q.varied) for line in said]
+    for line in in_turn(unknown_questions(questions, "train"), TRAIN_SPEEDS):
+        unknown = {"written": transcript(line.text), "margin": rng.choice(MARGINS), "varied": 1}
+        lines.append(line._replace(**unknown))
     return lines
 
 
@@ -133,8 +143,10 @@ def write_set(
             for id, samples in audio:
                 write_audio(folder / f"wav/{id}.wav", samples)
             write_table(folder / "wav.scp", ((id, made.path / f"wav/{id}.wav") for id in lines))
-            write_table(folder / "utt2spk", ((id, line.voice) for id, line in lines.items()))
-            write_table(folder / "text", ((id, line.text) for id, line in lines.items()))
+            write_table(folder / "utt2spk", ((id, line.speaker) for id, line in lines.items()))
+            write_table(
+                folder / "text", ((id, line.written or line.text) for id, line in lines.items())
+            )
     point(datadir / name, made.path)
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from off_topic import DONT_KNOW, HEARD_NOTHING, SILENCE, off_topic
+from off_topic import DONT_KNOW, HEARD_NOTHING, SILENCE, UNKNOWN, WORD, Inventor, masked, off_topic
 
 from espnet_speechgpt.instruct.dialogues import Dialogue
 from espnet_speechgpt.prompt.conversation import Exchange
@@ -20,13 +20,14 @@ ROUNDS = 20
 MAX_TURNS = 4
 NEW_TOPIC = 0.35  # how often a dialogue goes on to another topic
 LINKED_REPEATS = 4  # of a follow-up that only its history explains, which is slower to learn
-MORE_RECORDED = 4  # of a fact's further wordings
+MORE_RECORDED, MORE_FOLLOW_UPS = 4, 2  # of a fact's further wordings
 DECORATED = 0.2
 OPENINGS = ("Hey,", "Okay,", "So,", "Well,", "Excuse me,", "Quick question,", "Now,", "Please,")
 CLOSINGS = ("please", "again", "if you can", "my friend", "for me")
 TOPICS = read_yaml(Path(__file__).with_name("topics.yaml"))
 NAMES = {"I", *(f[0].split()[0] for t in TOPICS.values() for f in t["facts"] if f[0].istitle())}
-OFF_TOPIC_RECORDED, OFF_TOPIC_ASKED = 600, 200  # the second is in each round
+TRAIN_WORDINGS = {name: topic["train"] for name, topic in TOPICS.items()}
+OFF_TOPIC_RECORDED, OFF_TOPIC_ASKED = 6, 1.5  # for each question; the second in each round
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,12 @@ def _question(topic: dict[str, Any], fact: list[str], facts: list[list[str]]) ->
     more = [_fill(form, fact) for form in topic.get("more", [])]
     if link := follow_ups.get("link"):
         facts = [other for other in facts if other != fact and other[link[0]] == fact[link[1]]]
+    following = by_split(follow_ups if facts else {})
+    if further := follow_ups.get("more"):
+        following["train"] += [_fill(form, fact) for form in rng.sample(further, MORE_FOLLOW_UPS)]
     return Question(
         by_split(topic),
-        by_split(follow_ups if facts else {}),
+        following,
         _fill(topic["answer"], fact),
         [_fill(topic["answer"], other) for other in facts],
         bool(link),
@@ -107,12 +111,34 @@ def dialogues(questions: list[Question], split: str) -> Iterator[Dialogue]:
 
 def unknown_questions(questions: list[Question], split: str) -> list[str]:
     """Those that are recorded. Fewer facts get fewer of them."""
-    return _all_unknown(split)[: min(OFF_TOPIC_RECORDED, 4 * len(questions))]
+    count, listed = OFF_TOPIC_RECORDED * len(questions), _listed(split)
+    return _invented(count, "recorded") if split == "train" else listed[:count]
+
+
+def transcript(unknown_question: str) -> str:
+    return masked(unknown_question, _known_words())
 
 
 @cache
-def _all_unknown(split: str) -> list[str]:
-    return off_topic(split, {name: topic["train"] for name, topic in TOPICS.items()})
+def _listed(split: str) -> list[str]:
+    return off_topic(split, TRAIN_WORDINGS)
+
+
+@cache
+def _invented(count: int, seed: str) -> list[str]:
+    inventor = Inventor(_listed("train"), TRAIN_WORDINGS, seed)
+    made = (inventor.question() for _ in range(2 * count))
+    # By chance, one may be a question that it should answer, or one that is kept for testing.
+    taken = {text.lower() for split in ("valid", "test") for text in _listed(split)}
+    return [t for t in made if UNKNOWN in transcript(t) and t.lower() not in taken][:count]
+
+
+@cache
+def _known_words() -> set[str]:
+    texts = [*OPENINGS, *CLOSINGS, DONT_KNOW, HEARD_NOTHING]
+    for q in read_questions(None):
+        texts += [*q.wordings["train"], *q.follow_ups["train"], *q.more, q.answer]
+    return set(WORD.findall(" ".join(texts).lower()))
 
 
 def _only_typed(questions: list[Question], rng: random.Random) -> Iterator[Exchange]:
@@ -120,10 +146,12 @@ def _only_typed(questions: list[Question], rng: random.Random) -> Iterator[Excha
     for q in questions:
         for wording in rng.sample(q.more, min(len(q.more), 3)):
             yield Exchange(_decorated(wording, rng), q.answer)
-    for wording in rng.sample(_all_unknown("train"), min(OFF_TOPIC_ASKED, len(questions))):
+    for wording in rng.sample(_invented(2 * len(questions), "typed"), len(questions)):
         yield Exchange(_decorated(wording, rng), DONT_KNOW)
     for count in range(2, 8):  # a long recording is asked as the transcripts of its pieces
         yield Exchange(" ".join([SILENCE] * count), HEARD_NOTHING)
+        pieces = rng.choices(unknown_questions(questions, "train"), k=count)
+        yield Exchange(" ".join(map(transcript, pieces)), DONT_KNOW)
 
 
 def _threads(questions: list[Question], split: str, rng: random.Random) -> list[Dialogue]:
@@ -131,7 +159,7 @@ def _threads(questions: list[Question], split: str, rng: random.Random) -> list[
     threads = [[Exchange(w, q.answer)] for q in questions for w in q.wordings[split] * q.asked]
     unknown = unknown_questions(questions, split)
     if split == "train":
-        unknown = rng.sample(unknown, min(OFF_TOPIC_ASKED, len(questions)))
+        unknown = list(map(transcript, rng.sample(unknown, int(OFF_TOPIC_ASKED * len(questions)))))
         threads += [
             [Exchange(w, q.answer)] for q in questions for w in q.recorded if rng.random() < 0.5
         ]

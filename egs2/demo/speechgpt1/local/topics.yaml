@@ -2,7 +2,8 @@
 #
 # Each fact fills {0}, {1}, ... in its topic's answer and wordings. Wordings under `valid` and
 # `test` are kept out of training. One that is listed twice is recorded and asked twice as often.
-# Those under `more` are typed for every fact, but recorded for only a few.
+# Those under `more` are typed for every fact, but recorded for only a few; of a follow-up's, each
+# fact gets two.
 #
 # A follow-up comes after any question of its topic or, with `link: [i, j]`, after one whose item i
 # is this fact's item j.
@@ -32,7 +33,10 @@ capitals:
     - "{0} has which capital?"
     - "Remind me what the capital of {0} is called."
   follow_ups: &another_one
-    train: ["And {0}?", "And {0}?", "What about {0}?"]
+    train: ["And {0}?", "What about {0}?"]
+    valid: ["And now {0}?"]
+    more: ["Now {0}?", "And for {0}?", "The same for {0}.", "What of {0}?", "Next, {0}.",
+           "And how is it with {0}?", "Try {0}.", "And what about {0}?"]
     test: ["How about {0}?"]
   facts:
     - [France, Paris]
@@ -317,7 +321,7 @@ legs:
 countries:
   answer: "{0} is in {1}. People there speak {2}. Its capital is {3}."
   train: ["Tell me about {0}.", "Describe {0}."]
-  takes: 2
+  takes: 4
   asked: 3  # times in each round of dialogues: few answers have several clauses
   more:
     - "What can you say about {0}?"
@@ -334,7 +338,7 @@ countries:
 longer_answers:
   answer: "{1}"
   train: ["{0}"]
-  takes: 4
+  takes: 8
   asked: 8
   facts:
     - ["Name the seasons.", "First comes spring, then summer, then autumn, and last comes winter."]
@@ -343,7 +347,7 @@ longer_answers:
 greetings:
   answer: "{1}"
   train: ["{0}"]
-  takes: 4  # one wording, so it is recorded and asked more often
+  takes: 8  # one wording, so it is recorded and asked more often
   asked: 4
   facts:
     - ["Hello.", "Hello, ask me a question."]
@@ -357,8 +361,8 @@ greetings:
 numbers:
   answer: "You said {0}."
   train: ["{0}."]
-  takes: 6
-  varied: 6  # copies of each take: people try these first
+  takes: 10
+  varied: 8  # copies of each take: people try these first
   asked: 4
   facts: [[zero], [one], [two], [three], [four], [five], [six], [seven], [eight], [nine], [ten],
           [eleven], [twelve], [thirteen], [fourteen], [fifteen], [sixteen], [seventeen],
