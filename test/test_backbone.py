@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 import torch
 from dummies import CODEBOOK, NUM_UNITS, random_text, random_turn, save_backbone, save_llm
@@ -52,8 +53,9 @@ def test_old_rows_stay_and_each_unit_gets_its_own(folder, lm):
 def test_units_with_like_centroids_can_start_with_like_rows(folder, tmp_path):
     centroids = torch.randn(NUM_UNITS, 64, generator=torch.Generator().manual_seed(0))
     centroids[1] = centroids[0] + 0.05
+    np.save(tmp_path / "centroids.npy", centroids.numpy())
     source, text = str(folder.parent / "source"), TemplateText.load("paper")
-    expand_backbone(source, text, CODEBOOK, tmp_path, centroids=centroids)
+    expand_backbone(source, text, CODEBOOK, tmp_path, centroids=tmp_path / "centroids.npy")
     lm = UnitLM(backbone=str(tmp_path))
     for table in (lm.llm.get_input_embeddings(), lm.llm.get_output_embeddings()):
         rows = table.weight[list(lm.template.vocabulary.unit_ids)]

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
@@ -15,6 +14,7 @@ from espnet_speechgpt.lm.pruning import prune_tokenizer
 from espnet_speechgpt.lm.weight_files import file_bytes
 from espnet_speechgpt.prompt.template import Template, TemplateText
 from espnet_speechgpt.prompt.vocabulary import Layout, Vocabulary
+from espnet_speechgpt.units.centroids import as_embeddings
 from espnet_speechgpt.units.codebook import Codebook
 
 NEW_SPREAD = 0.02  # of the weights of new layers
@@ -28,7 +28,7 @@ def expand_backbone(
     layers: int | None = None,
     texts_to_keep: Iterable[str] | None = None,
     seed: int = 0,
-    centroids: torch.Tensor | None = None,
+    centroids: Path | None = None,
     new_feed_forward: int | None = None,
 ) -> None:
     """Write an LM folder with a row for every unit and marker.
@@ -93,7 +93,7 @@ def _read_tokenizer(name: str, table_size: int) -> tuple[str, list[int]]:
 
 @torch.no_grad()
 def _replace_tables(
-    model: Any, rows: list[int], size: int, seed: int, centroids: torch.Tensor | None
+    model: Any, rows: list[int], size: int, seed: int, centroids: Path | None
 ) -> None:
     """Keep `rows` bit for bit, and draw the rest at their scale."""
     generator = torch.Generator().manual_seed(seed)
@@ -102,10 +102,9 @@ def _replace_tables(
         kept = weight[rows]
         spread, mean = torch.std_mean(kept.float(), dim=0)
         new = torch.randn(size - len(rows), len(mean), generator=generator)
-        if centroids is not None:  # a random projection keeps their angles
-            directions = F.normalize(centroids.float() - centroids.float().mean(0))
-            projection = torch.randn(centroids.shape[1], len(mean), generator=generator)
-            new[: len(centroids)] = directions @ projection
+        if centroids:
+            units = as_embeddings(centroids, len(mean), generator)
+            new[: len(units)] = units
         return torch.nn.Parameter(torch.cat([kept, (mean + spread * new).to(kept.dtype)]))
 
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()

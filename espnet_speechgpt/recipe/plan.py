@@ -19,7 +19,7 @@ from espnet_speechgpt.recipe.configuration import LM_STAGES, Configuration
 from espnet_speechgpt.recipe.reuse import Given
 from espnet_speechgpt.settings import override
 from espnet_speechgpt.training.options import FITTING, HARMLESS
-from espnet_speechgpt.units.codebook import Codebook
+from espnet_speechgpt.units.codebook import CENTROIDS, Codebook
 from espnet_speechgpt.units.dump import UnitDump
 from espnet_speechgpt.zoo.manifest import FILE as MANIFEST
 
@@ -74,6 +74,10 @@ class Plan(Configuration):
         mix = {} if units.centroids else self.sources.train
         audio = [(self._heard(name), weight) for name, weight in mix.items()]
         return self._exp("codebook", 3, audio=audio, **settings)
+
+    def centroids_file(self) -> Path | None:
+        """Units that came from files may have none."""
+        return self.codebook.require() / CENTROIDS if self.has_encoder else None
 
     @cached_property
     def units(self) -> dict[str, Artefact]:

@@ -21,7 +21,7 @@ from espnet_speechgpt.prompt.template import Template
 from espnet_speechgpt.recipe.conversations import CONVERSATIONS, ready_made
 from espnet_speechgpt.recipe.plan import PARTS, Plan, model_in
 from espnet_speechgpt.recipe.work import Work
-from espnet_speechgpt.units.codebook import CENTROIDS, Codebook
+from espnet_speechgpt.units.codebook import Codebook
 
 LONGEST = "longest.json"
 log = logging.getLogger(__name__)
@@ -37,16 +37,10 @@ def tokenize(plan: Plan) -> Iterator[Work]:
 
 def _expand(plan: Plan, folder: Path) -> None:
     codebook = Codebook.read(plan.codebook.require())
-    from espnet_speechgpt.artefacts.weights import read_weights
     from espnet_speechgpt.lm.backbone import expand_backbone
 
     settings = plan.token_settings
     texts = _training_texts(plan) if settings.prune_vocabulary else None
-    centroids = None
-    if settings.unit_embeddings == "centroids":
-        if not (path := plan.codebook.require() / CENTROIDS).exists():
-            raise ValueError("unit_embeddings is centroids, but these units came without theirs")
-        centroids = read_weights(path)["centroids"]
     expand_backbone(
         settings.backbone,
         plan.template,
@@ -55,7 +49,7 @@ def _expand(plan: Plan, folder: Path) -> None:
         settings.layers,
         texts,
         settings.seed,
-        centroids,
+        plan.centroids_file() if settings.unit_embeddings == "centroids" else None,
         settings.new_feed_forward,
     )
 

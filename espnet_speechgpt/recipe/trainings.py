@@ -23,6 +23,7 @@ def train_vocoder(plan: Plan) -> Iterator[Work]:
         for part, mix in ((TRAIN, plan.sources.vocoder), (VALID, plan.sources.valid)):
             inputs[f"{part}_audio"] = [plan.audio[name].require() for name in mix]
             inputs[f"{part}_units"] = [plan.units[name].require() for name in mix]
+        inputs["centroids"] = [plan.centroids_file()]
         if plan.reuse.vocoder:
             inputs["start_from"] = [plan.reuse.vocoder.path]
         _train(plan, "vocoder", "vocoder_train", inputs, folder)

@@ -142,7 +142,7 @@ class StepTask(AbsTask):
             return
         earlier = yaml.safe_load((folder / "config.yaml").read_bytes())
         free = {*cls.path_options, "output_dir", "config", "dry_run", "ngpu", "start_from"}
-        free |= {"max_steps", "epochs", *FITTING}
+        free |= {"centroids", "max_steps", "epochs", *FITTING}
         if changed := sorted(n for n in shaping - free if earlier.get(n) != getattr(args, n)):
             raise ValueError(
                 f"{folder} holds a training with another {', '.join(changed)}: "

@@ -16,6 +16,7 @@ from espnet_speechgpt.tasks.step_task import StepTask
 from espnet_speechgpt.training.datasets import Clips, ClipSet
 from espnet_speechgpt.training.ranks import Ranks
 from espnet_speechgpt.training.steps import VocoderTrainer
+from espnet_speechgpt.units.centroids import as_embeddings
 from espnet_speechgpt.units.codebook import check_same_codebook
 from espnet_speechgpt.units.dump import UnitDump
 from espnet_speechgpt.zoo.vocoder_folder import GENERATOR, VocoderFolder
@@ -38,6 +39,7 @@ class UnitVocoderTask(StepTask):
         group.add_argument("--valid_audio", help="a formatted set")
         group.add_argument("--valid_units", help="its unit dump")
         group.add_argument("--start_from", help="the vocoder/ of a model folder, to fine-tune")
+        group.add_argument("--centroids", help="the codebook's, for unit_embeddings")
         tts_choices.add_arguments(group)
         adam = {"lr": 2e-4, "betas": [0.8, 0.99]}
         parser.set_defaults(optim_conf=adam, optim2="adamw", optim2_conf=dict(adam))
@@ -89,6 +91,11 @@ class UnitVocoderTask(StepTask):
             table = weights["voices.weight"]  # a new voice starts as the average one
             rows = [table[known.index(v)] if v in known else table.mean(0) for v in args.voices]
             model.tts.generator.load_state_dict(weights | {"voices.weight": torch.stack(rows)})
+        elif args.unit_embeddings == "centroids":
+            if not args.centroids:
+                raise ValueError("unit_embeddings: centroids needs --centroids")
+            table = model.tts.generator.units.weight
+            table.data.copy_(as_embeddings(Path(args.centroids), table.shape[1]))
         return model
 
     @classmethod

@@ -71,4 +71,7 @@ class LMOptions(StepOptions):
 
 
 class VocoderOptions(StepOptions):
+    unit_embeddings: Literal["random", "centroids"] = Field(
+        "random", description="their starting values; `centroids` needs --centroids"
+    )
     mel_only_steps: NonNegativeInt = Field(0, description="steps before the discriminators join")

@@ -1,8 +1,9 @@
-"""Centroids that were learned elsewhere."""
+"""Centroids: reading those that were learned elsewhere, and making embeddings of them."""
 
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from espnet_speechgpt.artefacts.pickles import read_joblib
 from espnet_speechgpt.artefacts.weights import read_weights
@@ -19,3 +20,14 @@ def read_centroids(path: Path) -> np.ndarray:
     if [getattr(array, "ndim", 0) for array in arrays] != [2] or not np.isfinite(arrays[0]).all():
         raise ValueError(f"{path} must hold one table of centroids, as an array or by joblib.dump")
     return np.array(arrays[0], np.float32, order="C")
+
+
+def as_embeddings(path: Path, width: int, generator: torch.Generator | None = None) -> torch.Tensor:
+    """(units, width), of unit variance. Units that sound alike get like rows, so that what a model
+    learns of one holds for its neighbours."""
+    centroids = torch.from_numpy(read_centroids(path))
+    directions = torch.nn.functional.normalize(centroids - centroids.mean(0))
+    main = directions @ torch.linalg.svd(directions, full_matrices=False).Vh[:width].T
+    # A random rotation gives each dimension a like share.
+    rows = main @ torch.linalg.qr(torch.randn(width, main.shape[1], generator=generator)).Q.T
+    return rows / rows.std().clamp(min=1e-6)

@@ -5,4 +5,4 @@ batch_size: 4
 warmup_steps: 20
 final_lr_ratio: 0.3
 optim: adamw
-optim_conf: {lr: 1.0e-3, betas: [0.9, 0.98]}
+optim_conf: {lr: 4.0e-4, betas: [0.9, 0.98]}

@@ -1,5 +1,7 @@
 backbone: HuggingFaceTB/SmolLM2-135M-Instruct
-layers: 4
+layers: 2
+new_feed_forward: 384
+unit_embeddings: centroids
 prune_vocabulary: true
 template: compact
 lm1: {length: 288}

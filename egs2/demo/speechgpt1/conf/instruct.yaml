@@ -7,10 +7,10 @@ speaking: {means: recordings, answer_takes: 1}
 # The dialogue set asks everything 20 times, so 0.05 of a pass asks it about once.
 # Hearing a question and speaking an answer are slow to learn, and each is cheapest on its own.
 lm2:
-  pair_passes: 1
-  spliced_passes: 0.6
+  pair_passes: 2
+  spliced_passes: 6
   dialogue_passes:
-    {speech_to_speech: 0.05, speech_to_text: 0.22, text_to_speech: 0.09, text_to_text: 0.17}
+    {speech_to_speech: 0.08, speech_to_text: 0.35, text_to_speech: 0.12, text_to_text: 0.4}
 lm3:
   dialogue_passes:
     {speech_to_speech: 0.02, speech_to_text: 0.02, text_to_speech: 0.01, text_to_text: 0.02}

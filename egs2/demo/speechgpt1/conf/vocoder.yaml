@@ -13,12 +13,13 @@ tts_conf:
     period_discriminator_params: {channels: 8, max_downsample_channels: 64}
   mel_conf: {n_fft: 512, hop_length: 128}
   segment_frames: 32
-max_steps: 3500
-mel_only_steps: 3480
+unit_embeddings: centroids
+max_steps: 3000
+mel_only_steps: 2980
 batch_size: 16
 warmup_steps: 50
 final_lr_ratio: 0.02
-valid_interval: 3500
+valid_interval: 3000
 checkpoint_interval: 1000
 log_interval: 500
 optim: adamw

@@ -19,6 +19,7 @@ UNKNOWN = "(unknown)"
 WORD = re.compile(r"[A-Za-z]+(?:'s)?")
 _SYLLABLE = re.compile(r"(?:[bcfgp][lr]|[cst]h|[dt]r|s[lmpt]|[b-df-hj-np-tv-z])[aeiou]{1,2}")
 _ENDING = re.compile(r"(?<=[aeiou])[b-df-hj-np-tv-z]+e?\b")
+_SHARES = {"listed": 2, "altered": 2, "subject": 4, "follow-up": 4, "babble": 2}
 _HELD_OUT = {3: "valid", 7: "test"}  # by a place among eight
 
 
@@ -62,11 +63,13 @@ class Inventor:
 
     def question(self) -> str:
         rng = self._rng
-        kind = rng.choices(("listed", "altered", "subject", "babble"), (2, 2, 3, 2))[0]
+        kind = rng.choices(list(_SHARES), list(_SHARES.values()))[0]
         if kind == "subject":  # one of its own questions, about something else
             frame = rng.choice(self._own_frames)
             subject = self.word().title() if "capital" in frame else self.word()
             text = frame.format(f"a {subject}" if "legs" in frame else subject)
+        elif kind == "follow-up":  # the shortest way to hear one more unknown word
+            text = rng.choice(("And {0}?", "And a {0}?", "What about {0}?")).format(self.word())
         elif kind == "babble":
             count = rng.randint(2, 9)
             words = (rng.choice([self.word(), rng.choice(self._words)]) for _ in range(count))

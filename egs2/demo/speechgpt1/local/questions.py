@@ -27,7 +27,7 @@ CLOSINGS = ("please", "again", "if you can", "my friend", "for me")
 TOPICS = read_yaml(Path(__file__).with_name("topics.yaml"))
 NAMES = {"I", *(f[0].split()[0] for t in TOPICS.values() for f in t["facts"] if f[0].istitle())}
 TRAIN_WORDINGS = {name: topic["train"] for name, topic in TOPICS.items()}
-OFF_TOPIC_RECORDED, OFF_TOPIC_ASKED = 6, 1.5  # for each question; the second in each round
+OFF_TOPIC_RECORDED, OFF_TOPIC_ASKED = 9, 2  # for each question; the second in each round
 
 
 @dataclass(frozen=True)
