@@ -63,6 +63,19 @@ def test_units_with_like_centroids_can_start_with_like_rows(folder, tmp_path):
         assert 0 < near < min(others) / 4
 
 
+def test_new_layers_keep_only_the_tables(folder, lm, tmp_path):
+    source, text = str(folder.parent / "source"), TemplateText.load("paper")
+    for name in ("a", "b"):
+        expand_backbone(source, text, CODEBOOK, tmp_path / name, new_feed_forward=24)
+    new, again = (UnitLM(backbone=str(tmp_path / name)).llm.state_dict() for name in ("a", "b"))
+    old = lm.llm.state_dict()
+    assert len(new["model.layers.0.mlp.up_proj.weight"]) == 24
+    for name, weight in new.items():
+        assert torch.equal(weight, again[name])
+        if "proj.weight" in name or name in ("model.embed_tokens.weight", "lm_head.weight"):
+            assert torch.equal(weight, old[name]) == ("proj" not in name)
+
+
 def test_every_new_row_trains(lm):
     every = list(range(NUM_UNITS))
     reply = spans(transcript="a", answer="b", speech=every)

@@ -55,6 +55,18 @@ def test_the_test_sets_are_new_to_training(demo):
     assert not (speeds["test"] | speeds["test_wordings"]) & speeds["train"]
 
 
+def test_words_outside_the_topics_are_written_as_unknown(demo):
+    for said, written in {
+        "What is the capital of Narnia?": "What is the capital of (unknown)?",
+        "Zorblat, frumious gimble France's capital.": "(unknown) France's capital.",
+    }.items():
+        assert demo["transcript"](said) == written
+    questions = demo["read_questions"](None)
+    unknown = [line for line in demo["script"]("train", questions) if line.written]
+    assert len({line.text for line in unknown}) > 1500
+    assert all("(unknown)" in line.written and line.speaker != line.voice for line in unknown)
+
+
 @pytest.mark.long
 def test_smoke(tmp_path):
     command = [DEMO / "run.sh", "--smoke", "true"]

@@ -8,11 +8,15 @@ import shutil
 import subprocess
 
 import corpora
+import numpy as np
 import pytest
+import torch
 from dummies import ROOT, write_dialogues
+from safetensors.torch import load_file
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.artefacts.fingerprint import file_fingerprint
+from espnet_speechgpt.prompt.template import Template
 from espnet_speechgpt.settings import read_yaml
 
 LM = {"lm1", "lm2", "lm3"}
@@ -124,6 +128,20 @@ def test_varied_copies_are_only_listened_to_and_spliced_pairs_are_new(copy, in_p
     assert len({str(turn.prompt[1].content) for turn in heard}) > len(plain)
     more = pairs("--lm2 spliced_passes=3")[1]
     assert {turn.prompt[1].content for turn in more} > {turn.prompt[1].content for turn in plain}
+
+
+def test_embeddings_can_start_from_the_recipes_centroids(copy, in_process):
+    options = ["--vocoder_args", "--unit_embeddings centroids --optim_conf lr=0"]
+    copy.run(*options, "--tokens_args", "--unit_embeddings centroids", "--stop_stage", "8")
+    centroids = load_file(copy.one("exp/codebook-*/centroids.safetensors"))["centroids"]
+    first = Template.load(backbone := copy.newest("exp/backbone-*/model")).vocabulary.unit_ids.start
+    tables = [
+        load_file(copy.newest("exp/vocoder-*/model/generator.safetensors"))["units.weight"],
+        load_file(backbone / "model.safetensors")["model.embed_tokens.weight"][first:],
+    ]
+    apart = torch.pdist(torch.nn.functional.normalize(centroids - centroids.mean(0)))
+    for table in tables:
+        assert np.corrcoef(apart, torch.pdist(table[: len(centroids)].float()))[0, 1] > 0.9
 
 
 def test_text_data_is_mixed_into_stage_2(copy):

@@ -194,6 +194,21 @@ def test_four_steps_and_six_more_equal_ten(lm, caplog):
     assert not same(early, lm.weights("whole"))
 
 
+def test_the_tables_can_have_their_own_rate_and_resume(lm):
+    start = read_all(Path(lm.config["backbone"]))
+    plain, faster = (lm(f"times {n}", max_steps=1, embedding_lr_ratio=n) for n in (1, 5))
+    for name, before in start.items():
+        ratio = 5 if "embed" in name or "lm_head" in name else 1
+        expected = ratio * (plain[name] - before)
+        torch.testing.assert_close(faster[name] - before, expected, atol=1e-6, rtol=1e-3)
+    lm.config |= {"embedding_lr_ratio": 5}
+    with stopping(4):
+        lm("parts")
+    assert same(lm("parts"), lm("whole"))
+    with pytest.raises(ValueError, match="LoRA doesn't train the embeddings"):
+        lm("adapted", lm_conf={"lora": {}})
+
+
 def test_killed_while_saving(lm):
     lm.config |= {"checkpoint_interval": 1, "max_steps": 30}
     command = [sys.executable, "-m", "espnet_speechgpt.bin.lm_train", *lm.arguments("killed")]

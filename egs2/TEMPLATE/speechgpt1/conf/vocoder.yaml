@@ -4,6 +4,7 @@ tts_conf:
   generator_conf:
     head: hifigan
     head_conf: {channels: 512}
+unit_embeddings: centroids
 max_steps: 400000
 batch_size: 16
 valid_interval: 5000

@@ -1,2 +1,3 @@
 sampling:
-  ctc_weight: 0.7  # the LM alone recites training transcripts
+  ctc_weight: 0.5  # the LM alone drops and repeats letters
+  temperature: 0.3  # as does its speech, when it is drawn more freely

@@ -4,4 +4,4 @@ asr_probability: 0.1  # of the recordings as they are; their copies give only AS
 varied_copies: 1
 lm2:
   pair_passes: 4
-  spliced_passes: 20
+  spliced_passes: 42

@@ -1,7 +1,7 @@
 lm: unit_llm
 model: speechgpt
 max_steps: 100
-batch_size: 4
+batch_size: 3
 warmup_steps: 20
 final_lr_ratio: 0.3
 optim: adamw

@@ -1,4 +1,4 @@
 encoder: facebook/wav2vec2-base-960h
-layer: 9
-num_units: 200
+layer: 7
+num_units: 400
 max_frames: 50000

@@ -13,11 +13,12 @@ tts_conf:
   mel_conf: {n_fft: 512, hop_length: 128}
   segment_frames: 32
 unit_embeddings: centroids
-max_steps: 3000
-mel_only_steps: 2950
+max_steps: 4500
+mel_only_steps: 4450
 batch_size: 8
 warmup_steps: 50
-valid_interval: 1000
+valid_interval: 1500
+checkpoint_interval: 1000
 log_interval: 500
 optim: adamw
 optim_conf: {lr: 2.0e-3, betas: [0.8, 0.99]}

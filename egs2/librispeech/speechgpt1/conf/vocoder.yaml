@@ -4,6 +4,7 @@ tts_conf:
   generator_conf:
     head: hifigan
     head_conf: {channels: 512}
+unit_embeddings: centroids
 max_steps: 100000
 mel_only_steps: 10000
 batch_size: 16

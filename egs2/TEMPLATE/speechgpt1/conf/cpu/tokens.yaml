@@ -1,6 +1,8 @@
 backbone: HuggingFaceTB/SmolLM2-135M-Instruct
-layers: 4
+layers: 2
+new_feed_forward: 384  # without this, it keeps the backbone's own layers
 prune_vocabulary: true
+unit_embeddings: centroids
 template: compact
 # A second of speech is about 35 tokens, and a longer sample is dropped.
 lm1: {length: 768}

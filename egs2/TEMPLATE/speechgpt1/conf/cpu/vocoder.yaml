@@ -13,6 +13,7 @@ tts_conf:
     period_discriminator_params: {channels: 8, max_downsample_channels: 64}
   mel_conf: {n_fft: 512, hop_length: 128}
   segment_frames: 32
+unit_embeddings: centroids
 max_steps: 4000
 mel_only_steps: 3950
 batch_size: 16

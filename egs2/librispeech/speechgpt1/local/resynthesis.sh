@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Train and score a vocoder on a CPU. It takes run.sh's options.
+set -eo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+options=(--language_config conf/language.yaml)
+for name in units vocoder evaluation; do
+    options+=("--${name}_config" "conf/resynthesis/$name.yaml")
+done
+# A model folder needs an LM, so a small one gets one step of training.
+options+=(--tokens_config ../../TEMPLATE/speechgpt1/conf/cpu/tokens.yaml)
+options+=(--lm2_args "--max_steps 1 --batch_size 1 --max_valid_size 1")
+exec ./speechgpt.sh "${options[@]}" "$@"
