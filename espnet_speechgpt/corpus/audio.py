@@ -129,3 +129,7 @@ def write_audio(path: Path, samples: np.ndarray) -> None:
     soundfile.write(encoded, samples.clip(-1, 1), SAMPLE_RATE, "PCM_16", format=kind)
     with whole_file(path) as partial:
         partial.write_bytes(encoded.getbuffer())
+
+
+def count_frames(samples: int) -> int:
+    return (samples - FRAME_LENGTH) // FRAME_SHIFT + 1

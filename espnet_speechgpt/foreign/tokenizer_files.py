@@ -1,7 +1,6 @@
 """Our vocabulary as the tokenizer files that transformers, vLLM and llama.cpp read."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,10 @@ from tokenizers import AddedToken, Tokenizer, processors
 from transformers import PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
+from espnet_speechgpt.lm.pruning import BYTE_TOKEN
 from espnet_speechgpt.prompt.vocabulary import Vocabulary
 
 _Piece = ModelProto.SentencePiece
-_BYTE = re.compile("<0x[0-9A-F]{2}>")
 
 
 def write_tokenizer(
@@ -69,7 +68,8 @@ def _as_sentencepiece(description: dict[str, Any], has_pieces: bool) -> Any:
     model.normalizer_spec.add_dummy_prefix = has_pieces
     model.normalizer_spec.remove_extra_whitespaces = False
     for name in sorted(vocab, key=vocab.get):
-        piece, kind = name, _Piece.BYTE if has_pieces and _BYTE.fullmatch(name) else _Piece.NORMAL
+        is_byte = has_pieces and BYTE_TOKEN.fullmatch(name)
+        piece, kind = name, _Piece.BYTE if is_byte else _Piece.NORMAL
         if name in added or name == unknown:
             kind = _Piece.UNKNOWN if name == unknown else _Piece.CONTROL
         elif not has_pieces:

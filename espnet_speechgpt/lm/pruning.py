@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from espnet_speechgpt.prompt.vocabulary import Layout, Vocabulary
 
-_BYTE = re.compile("<0x[0-9A-F]{2}>")
+BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
 
 
 def prune_tokenizer(
@@ -30,7 +30,9 @@ def prune_tokenizer(
     parts: dict[str, list[str]] = defaultdict(list)
     for left, right in model["merges"]:
         parts[left + right] += [left, right]
-    pending = [t for t, id in old_ids.items() if id in used or len(t) == 1 or _BYTE.fullmatch(t)]
+    pending = [
+        t for t, id in old_ids.items() if id in used or len(t) == 1 or BYTE_TOKEN.fullmatch(t)
+    ]
     kept = {token["content"] for token in description["added_tokens"]}
     while pending:
         if (token := pending.pop()) not in kept:

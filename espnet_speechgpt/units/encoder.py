@@ -11,7 +11,7 @@ from transformers import AutoModel, Wav2Vec2FeatureExtractor
 from transformers.utils import cached_file
 
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
-from espnet_speechgpt.corpus.audio import FRAME_LENGTH, FRAME_SHIFT
+from espnet_speechgpt.corpus.audio import FRAME_LENGTH, FRAME_SHIFT, count_frames
 from espnet_speechgpt.devices import autocast, keep_freed_memory
 from espnet_speechgpt.units.fairseq import convert_hubert
 from espnet_speechgpt.units.fast_encoder import FastEncoder, can_run
@@ -19,10 +19,6 @@ from espnet_speechgpt.units.fast_encoder import FastEncoder, can_run
 FAMILIES = ("hubert", "wav2vec2", "wavlm")
 CHUNK_FRAMES = 1500  # 30 s; attention's memory grows with the square of this
 CONTEXT_FRAMES = 100  # heard on each side of a chunk, then thrown away
-
-
-def count_frames(samples: int) -> int:
-    return (samples - FRAME_LENGTH) // FRAME_SHIFT + 1
 
 
 def save_encoder(name: str, layer: int, folder: Path) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from espnet_speechgpt.corpus.audio import FRAME_LENGTH, FRAME_SHIFT
+from espnet_speechgpt.corpus.audio import FRAME_LENGTH, FRAME_SHIFT, count_frames
 
 BLOCK, STEP = 32, 16  # frames: that the convolutions take at once, and that lengths are rounded to
 BF16, ONEDNN = torch.bfloat16, torch.ops.mkldnn
@@ -45,7 +45,7 @@ class FastEncoder:
         self._layers = [_Layer(layer, norm_first) for layer in encoder.layers]
 
     def __call__(self, audio: torch.Tensor) -> torch.Tensor:
-        frames = (len(audio) - FRAME_LENGTH) // FRAME_SHIFT + 1
+        frames = count_frames(len(audio))
         padded, blocks = frames + -frames % STEP, []
         first = self._first_convolution(audio)
         audio = F.pad(audio, (0, (STEP + 1) * FRAME_SHIFT))
