@@ -41,11 +41,14 @@ class UnitTiming(nn.Module):
         unit_width: int = 128,
         voice_width: int = 128,
         duration_channels: int = 128,
+        duration_dropout: float = 0.2,
     ) -> None:
         super().__init__()
         self.units = nn.Embedding(num_units, unit_width)
         self.voices = nn.Embedding(num_voices, voice_width)
-        self.duration_predictor = DurationPredictor(unit_width + voice_width, duration_channels)
+        self.duration_predictor = DurationPredictor(
+            unit_width + voice_width, duration_channels, duration_dropout
+        )
         self.duration_reach = self.duration_predictor.reach
 
     def embed(self, units: torch.Tensor, voices: torch.Tensor) -> torch.Tensor:
@@ -72,10 +75,13 @@ class UnitGenerator(UnitTiming):
         head: str = "hifigan",
         head_conf: dict[str, Any] | None = None,
         duration_channels: int = 128,
+        duration_dropout: float = 0.2,
     ) -> None:
         if head not in HEADS:
             raise ValueError(f"unknown head {head!r}: use {' or '.join(HEADS)}")
-        super().__init__(num_units, num_voices, unit_width, voice_width, duration_channels)
+        super().__init__(
+            num_units, num_voices, unit_width, voice_width, duration_channels, duration_dropout
+        )
         width = unit_width + voice_width
         self.head = construct(HEADS[head], head_conf or {}, "head_conf", width=width)
         self.frame_reach = self.head.reach

@@ -15,8 +15,8 @@ while [ $# -gt 0 ]; do
     shift || true
 done
 
-# The vocoder is weighted towards what the model will say.
-options=(--train_set "train train_varied train_answers" --vocoder_set "train train_answers:6")
+options=(--train_set "train train_varied train_answers")
+options+=(--vocoder_set "train train_answers:2 train_replies:35") # mostly what it will say
 options+=(--lm1_set "train train_answers" --text2unit_set "train train_answers")
 options+=(--test_sets "test test_wordings test_voice test_unknown")
 for name in language units vocoder instruct tokens lm1 lm2 lm3 inference evaluation; do

@@ -4,6 +4,8 @@ tts_conf:
   generator_conf:
     unit_width: 96
     voice_width: 32
+    duration_channels: 192
+    duration_dropout: 0  # it may learn the replies' timing by heart
     head: istft
     head_conf: {channels: 192, layers: 4}
   discriminator_conf:
@@ -14,12 +16,12 @@ tts_conf:
   mel_conf: {n_fft: 512, hop_length: 128}
   segment_frames: 32
 unit_embeddings: centroids
-max_steps: 3000
-mel_only_steps: 2980
+max_steps: 3500
+mel_only_steps: 3480
 batch_size: 16
 warmup_steps: 50
 final_lr_ratio: 0.02
-valid_interval: 3000
+valid_interval: 3500
 checkpoint_interval: 1000
 log_interval: 500
 optim: adamw

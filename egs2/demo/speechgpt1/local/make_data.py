@@ -2,6 +2,7 @@
 
 train           the training wordings and questions outside the topics, in two voices by turns
 train_answers   each clause of the answers
+train_replies   the recordings of those that the model learns to say, for the vocoder
 train_varied    the questions with other pitches, rooms, noises and microphones, and silence
 valid           new recordings of known questions and answers, and the `valid` wordings
 test            new recordings of known questions and follow-ups
@@ -34,6 +35,7 @@ from espnet_speechgpt.instruct.dialogues import format_dialogue
 from espnet_speechgpt.prompt.pieces import split_clauses
 
 VOICES = {"john": "en_US-john-medium", "ljspeech": "en_US-ljspeech-medium"}
+REPLY_VOICE = "ljspeech"
 HELD_OUT_VOICE = {"cori": "en_GB-cori-high"}
 NOBODY = "nobody"  # who speaks the silence
 # No two sets share a seed, and the test sets share no speed with training.
@@ -168,6 +170,14 @@ def write_varied(spoken: dict[str, Line], datadir: Path) -> None:
     write_set("train_varied", lines, ((id, make(id)) for id in lines), datadir)
 
 
+def write_replies(spoken: dict[str, Line], datadir: Path) -> None:
+    """Each clause's first take, as conf/instruct.yaml chooses it."""
+    first = {line.text: id for id, line in reversed(spoken.items()) if line.voice == REPLY_VOICE}
+    lines = {id: spoken[id] for id in sorted(first.values())}
+    audio = ((id, load_audio(datadir / f"train_answers/wav/{id}.wav")) for id in lines)
+    write_set("train_replies", lines, audio, datadir)
+
+
 def write_dialogues(questions: list[Question], datadir: Path) -> None:
     splits = {
         split: [format_dialogue(dialogue) + "\n" for dialogue in dialogues(questions, split)]
@@ -195,6 +205,8 @@ def main() -> None:
             write_set(name, lines, recordings(lines, seed), args.datadir)
             if name == "train":
                 write_varied(lines, args.datadir)
+            if name == "train_answers":
+                write_replies(lines, args.datadir)
 
 
 if __name__ == "__main__":
