@@ -12,6 +12,9 @@ import soundfile
 from dummies import ROOT
 
 from espnet_speechgpt.corpus.normalizer import Normalizer
+from espnet_speechgpt.corpus.piper import PiperSpeaker
+from espnet_speechgpt.evaluation.judge import Judge
+from espnet_speechgpt.evaluation.settings import JudgeSettings
 
 DEMO = ROOT / "egs2/demo/speechgpt1"
 
@@ -65,6 +68,14 @@ def test_words_outside_the_topics_are_written_as_unknown(demo):
     unknown = [line for line in demo["script"]("train", questions) if line.written]
     assert len({line.text for line in unknown}) > 1500
     assert all("(unknown)" in line.written and line.speaker != line.voice for line in unknown)
+
+
+@pytest.mark.long
+def test_the_judge_spells_out_a_sum_of_money():
+    clip = PiperSpeaker("en_US-john-medium", 0).speak("It costs one hundred thousand dollars.")
+    judge = Judge(JudgeSettings(model="openai/whisper-tiny"), "en", "cpu")
+    assert "$" in judge.transcribe([clip], spell_numbers=False)[0]
+    assert "hundred thousand dollars" in judge.transcribe([clip], spell_numbers=True)[0]
 
 
 @pytest.mark.long

@@ -23,6 +23,8 @@ from espnet_speechgpt.evaluation.settings import JudgeSettings
 WINDOW_SECONDS = 30  # Whisper hears no more at once
 TOKENS_PER_SECOND = 12  # twice fast speech; stops the loops that Whisper falls into on noise
 BATCH_SIZE = 8
+# With its signs: kept only from the digits after a "$", Whisper writes "$" to the end.
+NUMERAL = re.compile(" ?[0-9$£€¥%]+")
 
 
 def _attend_by_products(
@@ -56,9 +58,10 @@ class Judge:
         self._task = {"language": language, "task": "transcribe"} if multilingual else {}
         self._suppressed = list(config.suppress_tokens or [])
         tokenizer = self._processor.tokenizer
-        numeral = re.compile("Ġ?[0-9]+")
+        ids = list(tokenizer.get_vocab().values())
+        texts = tokenizer.batch_decode([[id] for id in ids])
         self._numerals = [
-            id for token, id in tokenizer.get_vocab().items() if numeral.fullmatch(token)
+            id for id, text in zip(ids, texts, strict=True) if NUMERAL.fullmatch(text)
         ]
 
     def transcribe(self, clips: Sequence[np.ndarray], spell_numbers: bool) -> list[str]:
