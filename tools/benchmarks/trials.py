@@ -53,7 +53,7 @@ def main() -> None:
     home, model = args.run.resolve(), args.run.resolve() / "exp/model"
     sets = ["valid", *(["digits"] if (home / "data/digits").exists() else [])]
     counts = f"{{valid: {only('chat_in_text')}, digits: {only('transcribe')}}}"
-    command = [RUN, "--stage=2", "--nj=1", f"--units_from={model}", f"--vocoder_from={model}"]
+    command = [str(RUN), "--stage=2", "--nj=1", f"--units_from={model}", f"--vocoder_from={model}"]
     command += [f"--datadir={home}/data", f"--dumpdir={home}/dump", f"--expdir={home}/trials"]
     command += [f"--instruct_args={MIX}", f"--lm2_args=--max_steps {STEPS}"]
     command += [f"--test_sets={' '.join(sets)}", f"--evaluation_args=--counts_by_set '{counts}'"]

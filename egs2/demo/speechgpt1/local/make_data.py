@@ -109,8 +109,8 @@ def script(name: str, questions: list[Question]) -> list[Line]:
         said = in_turn(texts, TRAIN_SPEEDS, number)  # so that both voices say each wording
         lines += [line._replace(margin=rng.choice(MARGINS), varied=q.varied) for line in said]
     for line in in_turn(unknown_questions(questions, "train"), TRAIN_SPEEDS):
-        unknown = {"written": transcript(line.text), "margin": rng.choice(MARGINS), "varied": 1}
-        lines.append(line._replace(**unknown))
+        written, margin = transcript(line.text), rng.choice(MARGINS)
+        lines.append(line._replace(written=written, margin=margin, varied=1))
     return lines
 
 
