@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from espnet_speechgpt.corpus.tables import IndexedTable
@@ -16,6 +15,12 @@ from espnet_speechgpt.vocoder.generator import UnitTiming
 from espnet_speechgpt.zoo.vocoder_folder import VocoderFolder
 
 STEPS, BATCH, MOST_UNITS, RATE = 400, 16, 200, 3e-3
+FITTED: dict[str, Any] = {
+    "unit_width": 64,
+    "voice_width": 1,
+    "duration_channels": 64,
+    "keep_pace": True,
+}
 log = logging.getLogger(__name__)
 
 type Timing = tuple[dict[str, Any], dict[str, torch.Tensor]]  # `timing_conf`, and its weights
@@ -34,6 +39,7 @@ def borrowed(vocoder: VocoderFolder, voice: str | None) -> Timing:
         "unit_width": timing.units.embedding_dim,
         "voice_width": timing.voices.embedding_dim,
         "duration_channels": timing.duration_predictor.proj.in_features,
+        "keep_pace": timing.keep_pace,
     }
     return conf, weights
 
@@ -43,8 +49,7 @@ def fitted(dump: Path, codebook: Codebook) -> Timing:
     tables = [IndexedTable(dump / name) for name in ("units", "durations")]
     log.info("learning durations from %s", dump)
     torch.manual_seed(0)
-    conf, rng = {"unit_width": 64, "voice_width": 1, "duration_channels": 64}, random.Random(0)
-    timing = UnitTiming(codebook.num_units, 1, **conf)
+    timing, rng = UnitTiming(codebook.num_units, 1, **FITTED), random.Random(0)
     optimizer = torch.optim.Adam(timing.parameters(), RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
     for _ in range(STEPS):
@@ -53,10 +58,8 @@ def fitted(dump: Path, codebook: Codebook) -> Timing:
             pad_sequence([torch.tensor(parse_numbers(table[n])[:MOST_UNITS]) for n in chosen], True)
             for table in tables
         )
-        mask = durations > 0
-        predicted = timing.duration_predictor(timing.embed(units, units.new_zeros(BATCH)), mask)
         optimizer.zero_grad()
-        F.mse_loss(predicted[mask], durations[mask].log1p()).backward()
+        timing.duration_loss(units, units.new_zeros(BATCH), durations).backward()
         optimizer.step()
         schedule.step()
-    return conf, timing.state_dict()
+    return FITTED, timing.state_dict()

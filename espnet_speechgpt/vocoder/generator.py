@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from espnet_speechgpt.corpus.audio import FRAME_SHIFT
@@ -32,7 +33,12 @@ class DurationPredictor(nn.Module):
 
 
 class UnitTiming(nn.Module):
-    """The embeddings, and the durations that they give."""
+    """The embeddings, and the durations that they give.
+
+    The paper learns each duration's logarithm and rounds it alone. Both steps shorten speech whose
+    units mostly last a frame or two. With `keep_pace` the mean is learned, and its fraction of a
+    frame passes on to the next unit.
+    """
 
     def __init__(
         self,
@@ -42,8 +48,10 @@ class UnitTiming(nn.Module):
         voice_width: int = 128,
         duration_channels: int = 128,
         duration_dropout: float = 0.2,
+        keep_pace: bool = False,
     ) -> None:
         super().__init__()
+        self.keep_pace = keep_pace
         self.units = nn.Embedding(num_units, unit_width)
         self.voices = nn.Embedding(num_voices, voice_width)
         self.duration_predictor = DurationPredictor(
@@ -57,10 +65,29 @@ class UnitTiming(nn.Module):
         return torch.cat([self.units(units), voice], dim=-1)
 
     def durations(self, units: torch.Tensor, voice: torch.Tensor) -> torch.Tensor:
-        """Frames for each unit of one utterance."""
+        """Frames for each unit of one utterance, for `whole_frames`."""
         mask = torch.ones_like(units, dtype=torch.bool)
         predicted = self.duration_predictor(self.embed(units[None], voice), mask[None])[0]
-        return predicted.expm1().round().clamp(1, MAX_DURATION).long()
+        frames = predicted.expm1().clamp(1, MAX_DURATION)
+        return frames if self.keep_pace else frames.round()
+
+    def duration_loss(
+        self, units: torch.Tensor, voices: torch.Tensor, durations: torch.Tensor
+    ) -> torch.Tensor:
+        """Of a batch whose padding has no duration."""
+        mask = durations > 0
+        predicted = self.duration_predictor(self.embed(units, voices), mask)[mask]
+        wanted = durations[mask].log1p()
+        if not self.keep_pace:
+            return F.mse_loss(predicted, wanted)
+        # The gamma deviance is least at the mean, and near there equals the squared error.
+        return 2 * ((wanted - predicted).expm1() - (wanted - predicted)).mean()
+
+
+def whole_frames(durations: torch.Tensor) -> torch.Tensor:
+    """Rounds where each unit ends, so that the rounding errors don't add up."""
+    ends = (durations.double().cumsum(0) + 0.5).long()
+    return ends.diff(prepend=ends.new_zeros(1))
 
 
 class UnitGenerator(UnitTiming):
@@ -76,12 +103,12 @@ class UnitGenerator(UnitTiming):
         head_conf: dict[str, Any] | None = None,
         duration_channels: int = 128,
         duration_dropout: float = 0.2,
+        keep_pace: bool = False,
     ) -> None:
         if head not in HEADS:
             raise ValueError(f"unknown head {head!r}: use {' or '.join(HEADS)}")
-        super().__init__(
-            num_units, num_voices, unit_width, voice_width, duration_channels, duration_dropout
-        )
+        sizes = num_units, num_voices, unit_width, voice_width
+        super().__init__(*sizes, duration_channels, duration_dropout, keep_pace)
         width = unit_width + voice_width
         self.head = construct(HEADS[head], head_conf or {}, "head_conf", width=width)
         self.frame_reach = self.head.reach
@@ -105,6 +132,6 @@ def speak_units(
     if len(units) == 0:
         return {"wav": units.new_zeros(0, dtype=torch.float32), "duration": units}
     if durations is None:
-        durations = generator.durations(units, voice)
+        durations = whole_frames(generator.durations(units, voice))
     samples = generator(units.repeat_interleave(durations)[None], voice)
     return {"wav": samples.view(-1).clamp(-1, 1), "duration": durations}

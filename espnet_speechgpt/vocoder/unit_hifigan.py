@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from espnet2.gan_tts.abs_gan_tts import AbsGANTTS
 from espnet2.gan_tts.hifigan import HiFiGANMultiScaleMultiPeriodDiscriminator
 from espnet2.gan_tts.hifigan import loss as losses
@@ -84,9 +83,8 @@ class UnitHiFiGAN(AbsGANTTS):
         if forward_generator:
             fake, real = self._generate(units, durations, speech, voices)
             self._last = fake.detach(), real  # so that the discriminators' turn needn't generate
-            predicted = self.generator.duration_predictor(self.generator.embed(units, voices), mask)
             parts = self._generator_losses(fake, real)
-            parts["duration"] = F.mse_loss(predicted[mask], durations[mask].log1p())
+            parts["duration"] = self.generator.duration_loss(units, voices, durations)
             loss = sum(self.weights[name] * part for name, part in parts.items())
         else:
             with torch.no_grad():
