@@ -130,6 +130,18 @@ def test_varied_copies_are_only_listened_to_and_spliced_pairs_are_new(copy, in_p
     assert {turn.prompt[1].content for turn in more} > {turn.prompt[1].content for turn in plain}
 
 
+def test_later_lm_stages_can_replay_the_first_ones_speech(copy, in_process):
+    def unlabelled(name):
+        turns = (turn for conversation in copy.conversations(name) for turn in conversation)
+        return sorted(turn.reply[0].content for turn in turns if turn.task == "continuation")
+
+    assert unlabelled("lm2-train") == unlabelled("lm3-train") == []
+    copy.run("--instruct_args", "--lm2 unlabelled_passes=2", "--stop_stage", "7")
+    assert unlabelled("lm2-train") == sorted(2 * unlabelled("lm1-train"))
+    assert unlabelled("lm2-valid") == unlabelled("lm1-valid") != []
+    assert unlabelled("lm3-train")
+
+
 def test_embeddings_can_start_from_the_recipes_centroids(copy, in_process):
     options = ["--vocoder_args", "--unit_embeddings centroids --optim_conf lr=0"]
     copy.run(*options, "--tokens_args", "--unit_embeddings centroids", "--stop_stage", "8")

@@ -27,9 +27,8 @@ class StageMix(Settings):
 class CrossModalMix(StageMix):
     pair_passes: float = Field(1, gt=0)
     spliced_passes: NonNegativeFloat = 0  # over the same pairs, with words swapped between them
-    text_data: list[DataPath] = Field(
-        default_factory=list
-    )  # text-only dialogue sets, one pass each
+    unlabelled_passes: NonNegativeFloat = 0  # over stage 1's speech, so that it isn't forgotten
+    text_data: list[DataPath] = Field(default_factory=list)  # text-only dialogues, one pass each
     dialogue_passes: DialoguePasses = DialoguePasses(text_to_text=1)
 
 

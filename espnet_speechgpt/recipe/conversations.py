@@ -58,12 +58,11 @@ class _Mixer:
     def conversations(self) -> Iterator[Conversation]:
         plan, settings = self._plan, self._settings
         if self._stage == "lm1":
-            for name, weight in self._mix.items():
-                yield from self._builder.unlabelled(UnitDump(plan.units[name].require()), weight)
-            yield from ready_made(plan, "lm1", self._part)
+            yield from self._unlabelled(1)
         elif self._part != TRAIN:
             yield from self._own_samples()
             yield from self._cross_modal(1)
+            yield from self._unlabelled(settings.lm2.unlabelled_passes > 0)
         elif self._stage == "lm2":
             if not self._count_pairs() and not settings.lm2.speech_data:
                 names = ", ".join(str(plan.sources.datadir / name) for name in self._mix)
@@ -71,6 +70,7 @@ class _Mixer:
             yield from self._own_samples()
             yield from self._cross_modal(settings.lm2.pair_passes)
             yield from self._spliced(settings.lm2.spliced_passes)
+            yield from self._unlabelled(settings.lm2.unlabelled_passes)
             for path in settings.lm2.text_data:
                 yield from self._builder.chains(partial(self._typed, path), Task.TEXT_TO_TEXT, 1)
         else:
@@ -95,6 +95,15 @@ class _Mixer:
             share = settings.lm3.replay * made.total() / max(1, self._count_pairs() + records)
             yield from self._cross_modal(share)
             yield from repeated(partial(ready_made, plan, "lm2"), share, self._builder.rng)
+            yield from self._unlabelled(share * (settings.lm2.unlabelled_passes > 0))
+
+    def _unlabelled(self, passes: float) -> Iterator[Conversation]:
+        """What LM stage 1 learns from."""
+        plan, builder = self._plan, self._builder
+        if passes:
+            for name, weight in plan.mix("lm1", self._part).items():
+                yield from builder.unlabelled(UnitDump(plan.units[name].require()), passes * weight)
+            yield from repeated(partial(ready_made, plan, "lm1", self._part), passes, builder.rng)
 
     def _own_samples(self) -> Iterator[Conversation]:
         """The dialogue set in each of the stage's formats, then its ready-made samples."""

@@ -167,6 +167,9 @@ class Plan(Configuration):
                 "text_data": self._files("lm2", "text_data") if stage == "lm2" else None,
                 "replayed": self._files("lm2", "speech_data"),
             }
+            if settings.lm2.unlabelled_passes:
+                speech = self._speech(self.mix("lm1", part))
+                made_from["unlabelled"] = [speech, self._files("lm1", "speech_data")]
         return self._dump("instruct", f"{stage}-{part}", 7, **made_from)
 
     @cached_property
