@@ -223,6 +223,13 @@ def test_the_report_opens_offline_and_its_players_play(recipe, tmp_path):
     assert [url for url in asked if not url.startswith("data:")] == [f"file://{alone}"]
 
 
+def test_a_varied_recording_keeps_its_quiet_first_and_last_words():
+    word = tone(500, 1)
+    samples = np.concatenate([word / 25, word, word / 25])
+    shortest = min(len(varied(samples, np.random.default_rng(seed))) for seed in range(40))
+    assert shortest > 16000 * (3 / 1.22 - 0.21)
+
+
 def test_varied_recordings_keep_their_sound_within_the_limits():
     peaks = []
     for seed in range(40):

@@ -10,6 +10,7 @@ REVERBERATION, NOISE, TELEPHONE, CUT_CLOSE = 0.4, 0.7, 0.4, 0.5  # how often eac
 DECAY_SECONDS, DIRECT_DB, SIGNAL_DB = (0.1, 0.6), (0, 15), (12, 45)
 MOST_PAUSE_SECONDS, EQUALISER_DB = 0.3, 5
 CUT_DB = (18, 35)  # below the loudest moment, where a recorder may take speech to start and end
+MOST_CUT_SECONDS = 0.1  # of the speech itself: a weak sound may go, but never a quiet word
 
 
 def varied(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -18,13 +19,14 @@ def varied(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     level = samples.std()
     pauses = rng.uniform(-MOST_PAUSE_SECONDS, MOST_PAUSE_SECONDS, 2).clip(0) * SAMPLE_RATE
     samples = np.pad(samples, pauses.astype(int))
+    speech = _loud_part(samples, max(CUT_DB))
     if rng.random() < REVERBERATION:
         samples = _in_a_room(samples, rng)
     if rng.random() < NOISE:
         samples = samples + noise(len(samples), rng) * level * _gain(-rng.uniform(*SIGNAL_DB))
     samples = _through_a_microphone(samples, rng)
     if rng.random() < CUT_CLOSE:
-        samples = _cut_close(samples, rng)
+        samples = _cut_close(samples, speech, rng)
     return (samples * rng.uniform(0.05, 0.9) / max(np.abs(samples).max(), 1e-9)).astype(np.float32)
 
 
@@ -55,10 +57,16 @@ def _through_a_microphone(samples: np.ndarray, rng: np.random.Generator) -> np.n
     return np.fft.irfft(np.fft.rfft(samples, size) * gains)[: len(samples)]
 
 
-def _cut_close(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    power = np.convolve(samples**2, np.ones(SAMPLE_RATE // 100), "same")
-    first, last = np.flatnonzero(power >= power.max() * _gain(-rng.uniform(*CUT_DB)) ** 2)[[0, -1]]
+def _cut_close(samples: np.ndarray, speech: slice, rng: np.random.Generator) -> np.ndarray:
+    loud, most = _loud_part(samples, rng.uniform(*CUT_DB)), int(MOST_CUT_SECONDS * SAMPLE_RATE)
+    first, last = min(loud.start, speech.start + most), max(loud.stop, speech.stop - most)
     return samples[first:last] if last - first > SAMPLE_RATE // 5 else samples
+
+
+def _loud_part(samples: np.ndarray, decibels: float) -> slice:
+    """From the first to the last moment that is within `decibels` of the loudest."""
+    power = np.convolve(samples**2, np.ones(SAMPLE_RATE // 100), "same")
+    return slice(*np.flatnonzero(power >= power.max() * _gain(-decibels) ** 2)[[0, -1]])
 
 
 def _gain[T: (float, np.ndarray)](decibels: T) -> T:
