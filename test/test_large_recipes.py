@@ -13,6 +13,7 @@ from dummies import ROOT, save_encoder, save_llm, say
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin import stage
+from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.evaluation.settings import Counts
 from espnet_speechgpt.lm.store import TokenStore
 from espnet_speechgpt.settings import read_yaml, write_yaml
@@ -90,6 +91,23 @@ def test_speechinstruct_from_the_released_files_with_their_settings(
     model = SpeechGPT(tmp_path / "exp/model")
     assert model.voices == ["LJSpeech-1.1"]
     assert model.chat(audio=(say("red", 0.05), 16000)).audio.size
+
+
+def test_resynthesis_is_tested_on_known_speakers_and_on_new_ones(tmp_path):
+    given = {
+        "LIBRISPEECH": corpora.librispeech(tmp_path / "ls"),
+        "DIALOGUES": corpora.moss(tmp_path / "moss") / "en_helpfulness.json",
+    }
+    command = [ROOT / "egs2/librispeech/speechgpt1/local/resynthesis.sh", "--stop_stage", "1"]
+    command += [f"--{name}dir={tmp_path / name}" for name in ("data", "dump", "exp")]
+    subprocess.run(command, env=os.environ | given, check=True)
+    train, known, new = (
+        read_table(tmp_path / "data" / name / "utt2spk")
+        for name in ("train", "test", "by_speaker_test")
+    )
+    assert not train.keys() & known.keys()
+    assert set(train.values()) > set(known.values()) != set()
+    assert set(new.values()) == {"20", "21", "22"}
 
 
 def test_the_librispeech_recipe_prepares_its_data_and_plans_every_stage(tmp_path):

@@ -106,6 +106,15 @@ def test_ljspeech_has_one_speaker_to_share(tmp_path, prepared, caplog):
     assert list(prepared(tmp_path / "LJSpeech-1.1", "--no-split")) == ["train"]
 
 
+def test_made_splits_can_share_their_speakers(tmp_path, prepared, caplog):
+    root = corpora.librispeech(tmp_path / "ls", ["train-clean-5"])
+    sets = prepared(root, "--share-speakers")
+    assert [len(sets[name]) for name in ("train", "valid", "test")] == [10, 1, 1]
+    assert speakers(sets)["train"] == ["0", "1", "2"]
+    assert len({entry.id for entries in sets.values() for entry in entries}) == 12
+    assert "must share" not in caplog.text
+
+
 def test_a_folder_with_no_list(tmp_path, checked, prepared):
     root = tmp_path / "my corpus"
     for name in ("ann/a b.WAV", "ann/a_b.wav", "ann/a_b.flac", "wavs/bob/é.wav", "loose.wav"):

@@ -35,12 +35,9 @@ def add_commands(commands: Any) -> None:
     _add_corpus(parser)
     parser.add_argument("datadir", type=Path, help="gets train, valid and test")
     parser.add_argument("--prefix", default="", help="for those names, such as `cv_`")
-    parser.add_argument(
-        "--no-split",
-        "--no_split",
-        action="store_true",
-        help="make none of the splits that it lacks",
-    )
+    flag = partial(parser.add_mutually_exclusive_group().add_argument, action="store_true")
+    flag("--no-split", "--no_split", help="make none of the splits that it lacks")
+    flag("--share-speakers", "--share_speakers", help="make them of utterances, not whole speakers")
 
     parser = command("prepare-dialogues", prepare_dialogues, "split dialogue files for a recipe")
     parser.add_argument("files", nargs="+", type=Path, help="JSON or JSON Lines")
@@ -85,7 +82,7 @@ def check(args: argparse.Namespace) -> None:
 def prepare(args: argparse.Namespace) -> None:
     if any(character.isspace() or character in "/:" for character in args.prefix):
         raise ValueError("--prefix can't hold a space, / or :")
-    write_splits(_entries(args), args.datadir, args.prefix, not args.no_split)
+    write_splits(_entries(args), args.datadir, args.prefix, not args.no_split, args.share_speakers)
 
 
 def prepare_dialogues(args: argparse.Namespace) -> None:

@@ -24,13 +24,18 @@ type Entries = Callable[[], Iterator[Entry]]  # in order of id, afresh at each c
 
 
 def write_splits(
-    entries: Iterable[Entry], datadir: Path, prefix: str = "", make_missing: bool = True
+    entries: Iterable[Entry],
+    datadir: Path,
+    prefix: str = "",
+    make_missing: bool = True,
+    share_speakers: bool = False,
 ) -> None:
     """Link `datadir/<prefix><split>` to a data directory for each split."""
     rows = SortedRows((entry.id, entry) for entry in entries)
     final = rows
     if make_missing:
-        final = SortedRows((e.id, e) for e in _with_missing_splits(partial(_entries, rows)))
+        completed = _with_missing_splits(partial(_entries, rows), share_speakers)
+        final = SortedRows((entry.id, entry) for entry in completed)
     digests: dict[str, Any] = {}
     counts: Counter[str] = Counter()
     for entry in _entries(final):
@@ -61,7 +66,7 @@ def _person(speaker: str) -> str:
     return unicodedata.normalize("NFKC", speaker).casefold().strip(".")
 
 
-def _with_missing_splits(entries: Entries) -> Iterator[Entry]:
+def _with_missing_splits(entries: Entries, share_speakers: bool) -> Iterator[Entry]:
     splits = set()
     everyone: Counter[str] = Counter()
     transcribed: Counter[str] = Counter()
@@ -76,7 +81,7 @@ def _with_missing_splits(entries: Entries) -> Iterator[Entry]:
     if not sizes or not missing:
         return entries()
     target = min(MOST_HELD_OUT, max(1, round(HELD_OUT_SHARE * sizes.total())))
-    if len(sizes) > len(missing):
+    if len(sizes) > len(missing) and not share_speakers:
         moved = _hold_out_speakers(sizes, missing, target)
         if (share := sum(map(sizes.__getitem__, moved)) / sizes.total()) > 0.25:
             log.warning("holding out whole speakers takes %.0f%% of the utterances", 100 * share)
@@ -87,11 +92,9 @@ def _with_missing_splits(entries: Entries) -> Iterator[Entry]:
     if sizes.total() <= len(missing):
         log.warning("%d utterances are too few to make %s", sizes.total(), " and ".join(missing))
         return entries()
-    log.warning(
-        "with only %d speaker(s), %s must share them with training",
-        len(sizes),
-        " and ".join(missing),
-    )
+    if not share_speakers:
+        names = " and ".join(missing)
+        log.warning("with only %d speaker(s), %s must share them with training", len(sizes), names)
     return _hold_out_utterances(entries(), missing, sizes.total() // target, bool(transcribed))
 
 

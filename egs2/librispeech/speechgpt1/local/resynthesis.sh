@@ -4,6 +4,7 @@ set -eo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 options=(--language_config conf/language.yaml)
+options+=(--local_data_opts --known_speakers --test_sets "test by_speaker_test")
 for name in units vocoder evaluation; do
     options+=("--${name}_config" "conf/resynthesis/$name.yaml")
 done

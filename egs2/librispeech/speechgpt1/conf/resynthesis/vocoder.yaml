@@ -5,6 +5,7 @@ tts_conf:
   generator_conf:
     unit_width: 128
     voice_width: 32
+    keep_pace: true
     head: hifigan
     head_conf: {channels: 256, residual_kernels: [3], dilations: [1, 3]}
   discriminator_conf:
@@ -13,13 +14,13 @@ tts_conf:
   mel_conf: {n_fft: 512, hop_length: 128}
   segment_frames: 32
 unit_embeddings: centroids
-max_steps: 5000
-mel_only_steps: 4950
+max_steps: 24000
+mel_only_steps: 23950
 batch_size: 8
 warmup_steps: 50
-valid_interval: 2500
+valid_interval: 4000
 checkpoint_interval: 1000
-log_interval: 500
+log_interval: 1000
 optim: adamw
 optim_conf: {lr: 2.0e-3, betas: [0.8, 0.99]}
 optim2: adamw
