@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 class StepTask(AbsTask):
     trainer: ClassVar[type[StepTrainer]]
     path_options: ClassVar[tuple[str, ...]]  # required; moving these doesn't change a training
+    optional_paths: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def describe_data(cls, args: argparse.Namespace) -> dict[str, Any]:
@@ -141,8 +142,8 @@ class StepTask(AbsTask):
         if not saved_steps(folder):
             return
         earlier = yaml.safe_load((folder / "config.yaml").read_bytes())
-        free = {*cls.path_options, "output_dir", "config", "dry_run", "ngpu", "start_from"}
-        free |= {"centroids", "max_steps", "epochs", *FITTING}
+        free = {*cls.path_options, *cls.optional_paths, "output_dir", "config"}
+        free |= {"dry_run", "ngpu", "max_steps", "epochs", *FITTING}
         if changed := sorted(n for n in shaping - free if earlier.get(n) != getattr(args, n)):
             raise ValueError(
                 f"{folder} holds a training with another {', '.join(changed)}: "

@@ -29,6 +29,7 @@ class UnitVocoderTask(StepTask):
     num_optimizers = 2  # the generator's, then the discriminators'
     class_choices_list = (tts_choices,)
     path_options = ("train_audio", "train_units", "valid_audio", "valid_units")
+    optional_paths = ("start_from", "centroids")
 
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:

@@ -48,9 +48,7 @@ class Codebook:
     def describe(
         cls, folder: Path, num_units: int, layer: int, normalize: bool, min_frames: int = 0
     ) -> Self:
-        weights = file_fingerprint(folder / ENCODER / "model.safetensors")
-        centroids = file_fingerprint(folder / CENTROIDS)
-        return cls(num_units, layer, normalize, weights, centroids, min_frames)
+        return cls(num_units, layer, normalize, *_hashes(folder), min_frames)
 
     @classmethod
     def outside(cls, settings: UnitSettings) -> Self:
@@ -65,10 +63,13 @@ class Codebook:
         write_versioned(folder / "codebook.json", FORMAT_VERSION, asdict(self))
 
     def verify(self, folder: Path) -> None:
-        if self != self.describe(
-            folder, self.num_units, self.layer, self.normalize, self.min_frames
-        ):
+        if (self.encoder_hash, self.centroids_hash) != _hashes(folder):
             raise ValueError(f"{folder}: the encoder or the centroids are not this codebook's own")
+
+
+def _hashes(folder: Path) -> tuple[str, str]:
+    weights = folder / ENCODER / "model.safetensors"
+    return file_fingerprint(weights), file_fingerprint(folder / CENTROIDS)
 
 
 def check_same_codebook(fingerprints: dict[str, str]) -> None:
