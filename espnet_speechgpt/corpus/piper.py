@@ -27,7 +27,9 @@ class PiperSpeaker:
         self._voice = piper.PiperVoice.load(model, config)
         self._config = piper.SynthesisConfig
 
-    def speak(self, text: str, speed: float = 1.0) -> np.ndarray:
-        chunks = self._voice.synthesize(text, self._config(length_scale=1 / speed))
+    def speak(self, text: str, speed: float = 1.0, noise: float | None = None) -> np.ndarray:
+        """Less `noise` than the voice's own gives clearer and less varied sounds and timing."""
+        config = self._config(length_scale=1 / speed, noise_scale=noise, noise_w_scale=noise)
+        chunks = self._voice.synthesize(text, config)
         samples = np.concatenate([np.zeros(0, "f4"), *(c.audio_float_array for c in chunks)])
         return load_audio((0.8 * samples, self._voice.config.sample_rate))  # room for resampling

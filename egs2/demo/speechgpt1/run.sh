@@ -15,9 +15,10 @@ while [ $# -gt 0 ]; do
     shift || true
 done
 
-options=(--train_set "train train_varied train_answers")
+# The replies come first, as an answer is spoken by its first recording.
+options=(--train_set "train_replies:2 train train_varied train_answers")
 options+=(--vocoder_set "train train_answers:2 train_replies:35") # mostly what it will say
-options+=(--lm1_set "train train_answers" --text2unit_set "train train_answers")
+options+=(--lm1_set "train train_answers" --text2unit_set "train train_answers train_replies")
 options+=(--test_sets "test test_wordings test_voice test_unknown")
 for name in language units vocoder instruct tokens lm1 lm2 lm3 inference evaluation; do
     options+=("--${name}_config" "conf/$name.yaml")

@@ -1,8 +1,8 @@
 """Write the demo's dialogues from topics.yaml, and have Piper speak them.
 
 train           the training wordings and questions outside the topics, in two voices by turns
-train_answers   each clause of the answers
-train_replies   the recordings of those that the model learns to say, for the vocoder
+train_answers   each clause of the answers, in both voices
+train_replies   the same said steadily in one voice, which is how the model learns to say them
 train_varied    the questions with other pitches, rooms, noises and microphones, and silence
 valid           new recordings of known questions and answers, and the `valid` wordings
 test            new recordings of known questions and follow-ups
@@ -15,6 +15,7 @@ import argparse
 import logging
 import random
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -39,13 +40,13 @@ REPLY_VOICE = "ljspeech"
 HELD_OUT_VOICE = {"cori": "en_GB-cori-high"}
 NOBODY = "nobody"  # who speaks the silence
 # No two sets share a seed, and the test sets share no speed with training.
-SEEDS = {"train": 1, "valid": 2, "test": 3, "test_wordings": 4, "test_voice": 5, "test_unknown": 6}
-SEEDS |= {"train_answers": 7}
+SETS = ("train", "valid", "test", "test_wordings", "test_voice", "test_unknown")
+SETS += ("train_answers", "train_replies")
+SEEDS = {name: seed for seed, name in enumerate(SETS, 1)}
 TRAIN_SPEEDS = (0.9, 1.0, 1.1, 1.2, 1.25)
 VALID_SPEEDS = (0.97, 1.07, 1.13)
 TEST_SPEEDS = (0.93, 1.04, 1.16)
-# The vocoder learns rare words, such as Ottawa, only from the answers.
-ANSWER_TAKES = {"john": 1, "ljspeech": 2}
+REPLY_NOISE = 0.2  # with its usual 0.667, Piper slurs some names
 # Piper starts and stops abruptly, which people don't, and a listener misses the first word.
 MARGINS = (0.0, 0.0, 0.0, 0.2)
 ANSWER_MARGIN = 0.1
@@ -59,6 +60,7 @@ class Line(NamedTuple):
     margin: float = 0.0  # seconds of near silence at each end
     varied: int = 0  # copies in `train_varied`
     written: str | None = None  # its transcript, if that isn't `text`
+    noise: float | None = None  # Piper's, if not the voice's own
 
     @property
     def speaker(self) -> str:
@@ -97,11 +99,13 @@ def script(name: str, questions: list[Question]) -> list[Line]:
         answers = [clause for q in questions[::9] for clause in split_clauses(q.answer)]
         return in_turn(one_wording(asked[::2] + followed[1::2]) + unknown + answers, VALID_SPEEDS)
 
+    answers = [q.answer for q in questions] + [DONT_KNOW, HEARD_NOTHING]
+    clauses = dict.fromkeys(clause for answer in answers for clause in split_clauses(answer))
+    slowly = partial(Line, speed=min(TRAIN_SPEEDS), margin=ANSWER_MARGIN)
     if name == "train_answers":
-        answers = [q.answer for q in questions] + [DONT_KNOW, HEARD_NOTHING] * 3
-        clauses = [clause for answer in answers for clause in split_clauses(answer)]
-        voices = [voice for voice, takes in ANSWER_TAKES.items() for _ in range(takes)]
-        return [Line(v, text, min(TRAIN_SPEEDS), ANSWER_MARGIN) for v in voices for text in clauses]
+        return [slowly(voice, text) for voice in VOICES for text in clauses]
+    if name == "train_replies":
+        return [slowly(REPLY_VOICE, text, noise=REPLY_NOISE) for text in clauses]
 
     lines = []
     for number, q in enumerate(questions):
@@ -128,7 +132,7 @@ def recordings(lines: dict[str, Line], seed: int) -> Iterator[tuple[str, np.ndar
             continue
         speaker = PiperSpeaker((VOICES | HELD_OUT_VOICE)[voice], seed)
         for id in of_voice:
-            samples = speaker.speak(lines[id].text, lines[id].speed)
+            samples = speaker.speak(lines[id].text, lines[id].speed, lines[id].noise)
             before, after = rng.normal(0, 3e-4, (2, int(lines[id].margin * SAMPLE_RATE)))
             yield id, np.concatenate([before, samples, after])
 
@@ -170,14 +174,6 @@ def write_varied(spoken: dict[str, Line], datadir: Path) -> None:
     write_set("train_varied", lines, ((id, make(id)) for id in lines), datadir)
 
 
-def write_replies(spoken: dict[str, Line], datadir: Path) -> None:
-    """Each clause's first take, as conf/instruct.yaml chooses it."""
-    first = {line.text: id for id, line in reversed(spoken.items()) if line.voice == REPLY_VOICE}
-    lines = {id: spoken[id] for id in sorted(first.values())}
-    audio = ((id, load_audio(datadir / f"train_answers/wav/{id}.wav")) for id in lines)
-    write_set("train_replies", lines, audio, datadir)
-
-
 def write_dialogues(questions: list[Question], datadir: Path) -> None:
     splits = {
         split: [format_dialogue(dialogue) + "\n" for dialogue in dialogues(questions, split)]
@@ -205,8 +201,6 @@ def main() -> None:
             write_set(name, lines, recordings(lines, seed), args.datadir)
             if name == "train":
                 write_varied(lines, args.datadir)
-            if name == "train_answers":
-                write_replies(lines, args.datadir)
 
 
 if __name__ == "__main__":

@@ -159,7 +159,7 @@ def _threads(questions: list[Question], split: str, rng: random.Random) -> list[
     threads = [[Exchange(w, q.answer)] for q in questions for w in q.wordings[split] * q.asked]
     unknown = unknown_questions(questions, split)
     if split == "train":
-        unknown = list(map(transcript, rng.sample(unknown, int(OFF_TOPIC_ASKED * len(questions)))))
+        unknown = list(map(transcript, rng.sample(unknown, OFF_TOPIC_ASKED * len(questions))))
         threads += [
             [Exchange(w, q.answer)] for q in questions for w in q.recorded if rng.random() < 0.5
         ]

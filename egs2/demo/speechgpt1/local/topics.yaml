@@ -348,7 +348,7 @@ greetings:
   answer: "{1}"
   train: ["{0}"]
   takes: 8  # one wording, so it is recorded and asked more often
-  asked: 4
+  asked: 8
   facts:
     - ["Hello.", "Hello, ask me a question."]
     - ["Good morning.", "Good morning to you."]
@@ -363,7 +363,7 @@ numbers:
   train: ["{0}."]
   takes: 10
   varied: 8  # copies of each take: people try these first
-  asked: 4
+  asked: 10
   facts: [[zero], [one], [two], [three], [four], [five], [six], [seven], [eight], [nine], [ten],
           [eleven], [twelve], [thirteen], [fourteen], [fifteen], [sixteen], [seventeen],
           [eighteen], [nineteen], [twenty]]
