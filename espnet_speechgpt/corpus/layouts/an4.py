@@ -5,14 +5,13 @@ Carnegie Mellon University recorded it in 1991: 948 training and 130 test uttera
 `.transcription` files beside them have lines such as `<s> YES </s> (an251-fash-b)`.
 """
 
-import logging
 import re
 import tarfile
 import tempfile
-import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
+from espnet_speechgpt.artefacts.downloads import downloading
 from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID, Entry
 from espnet_speechgpt.corpus.layouts.common import Choices, audio_at
 from espnet_speechgpt.corpus.text import read_lines
@@ -20,21 +19,16 @@ from espnet_speechgpt.corpus.text import read_lines
 URL = "https://github.com/cmusphinx/an4/archive/b567d13.tar.gz"
 VALID_EVERY = 12  # every twelfth training speaker is kept for validation
 _TRANSCRIPTION = re.compile(r"(?:<s>)?(.*?)(?:</s>)?\s*\(([^()]+)\)")
-log = logging.getLogger(__name__)
 
 
 def download(folder: Path, url: str = URL) -> None:
-    log.info("downloading AN4 from %s to %s", url, folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as unpacked:
         try:
-            with (
-                urllib.request.urlopen(url, timeout=60) as response,
-                tarfile.open(fileobj=response, mode="r|gz") as archive,
-            ):
+            with downloading(url) as path, tarfile.open(path) as archive:
                 archive.extractall(unpacked, filter="data")
-        except (OSError, tarfile.TarError) as error:
-            raise ValueError(f"can't download {url} ({error}): set AN4 to a copy") from None
+        except (ValueError, EOFError, tarfile.TarError) as error:
+            raise ValueError(f"{error}: set AN4 to a copy of the corpus") from None
         (top,) = Path(unpacked).iterdir()
         top.rename(folder)
 
