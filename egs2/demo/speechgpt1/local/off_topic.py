@@ -7,7 +7,7 @@ once, which leaves the model one way to learn them all: whatever is unfamiliar i
 
 import random
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from espnet_speechgpt.settings import read_yaml
@@ -44,6 +44,11 @@ def masked(text: str, known: Collection[str]) -> str:
     """With one `UNKNOWN` for each run of other words."""
     marked = WORD.sub(lambda word: word[0] if word[0].lower() in known else "*", text)
     return re.sub(r"\*(,? \*)*", UNKNOWN, marked)
+
+
+def misheard(text: str, known: Sequence[str], rng: random.Random) -> str:
+    """With a known word in place of each other one, as a transcript sometimes has."""
+    return WORD.sub(lambda word: word[0] if word[0].lower() in known else rng.choice(known), text)
 
 
 class Inventor:

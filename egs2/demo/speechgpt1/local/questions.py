@@ -7,7 +7,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from off_topic import DONT_KNOW, HEARD_NOTHING, SILENCE, UNKNOWN, WORD, Inventor, masked, off_topic
+from off_topic import (
+    DONT_KNOW,
+    HEARD_NOTHING,
+    SILENCE,
+    UNKNOWN,
+    WORD,
+    Inventor,
+    masked,
+    misheard,
+    off_topic,
+)
 
 from espnet_speechgpt.instruct.dialogues import Dialogue
 from espnet_speechgpt.prompt.conversation import Exchange
@@ -148,6 +158,11 @@ def _only_typed(questions: list[Question], rng: random.Random) -> Iterator[Excha
             yield Exchange(_decorated(wording, rng), q.answer)
     for wording in rng.sample(_invented(2 * len(questions), "typed"), len(questions)):
         yield Exchange(_decorated(wording, rng), DONT_KNOW)
+    known = sorted(_known_words())
+    answerable = {w.lower() for q in questions for split in SPLITS for w in q.wordings[split]}
+    for wording in rng.sample(_listed("train"), len(questions)):
+        if (garbled := misheard(wording, known, rng)).lower() not in answerable:
+            yield Exchange(garbled[0].upper() + garbled[1:], DONT_KNOW)
     for count in range(2, 8):  # a long recording is asked as the transcripts of its pieces
         yield Exchange(" ".join([SILENCE] * count), HEARD_NOTHING)
         pieces = rng.choices(unknown_questions(questions, "train"), k=count)
