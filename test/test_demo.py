@@ -33,9 +33,8 @@ def test_follow_ups_have_one_right_answer_and_some_need_their_history(demo):
             answers[question].add(answer)
             after[earlier[1], question].add(answer)
     assert all(len(found) == 1 for found in after.values())
-    assert after["The capital of France is Paris.", "And Spain?"] == {
-        "The capital of Spain is Madrid."
-    }
+    on_capitals = [a for (e, q), (a,) in after.items() if q == "And Spain?" and "capital of" in e]
+    assert set(on_capitals) == {"The capital of Spain is Madrid."}
     assert len(answers["And after that?"]) > 20
     assert not {e.question for d in demo["dialogues"](questions, "test") for e in d} & set(answers)
 
@@ -58,6 +57,15 @@ def test_the_test_sets_are_new_to_training(demo):
     assert not (speeds["test"] | speeds["test_wordings"]) & speeds["train"]
 
 
+def test_no_answerable_question_is_taught_as_unknown(demo):
+    questions, normalize = demo["read_questions"](None), Normalizer()
+    exchanges = [e for d in demo["dialogues"](questions, "train") for e in d]
+    refused = {normalize(e.question) for e in exchanges if e.answer == demo["DONT_KNOW"]}
+    known = {normalize(w) for q in questions for ws in (*q.wordings.values(), q.more) for w in ws}
+    assert len(refused) > 2000
+    assert not refused & known
+
+
 def test_words_outside_the_topics_are_written_as_unknown(demo):
     for said, written in {
         "What is the capital of Narnia?": "What is the capital of (unknown)?",
@@ -76,6 +84,9 @@ def test_the_judge_spells_out_a_sum_of_money():
     judge = Judge(JudgeSettings(model="openai/whisper-tiny"), "en", "cpu")
     assert "$" in judge.transcribe([clip], spell_numbers=False)[0]
     assert "hundred thousand dollars" in judge.transcribe([clip], spell_numbers=True)[0]
+    # If that keeps it from ever ending, it writes as it likes.
+    judge._numerals.append(judge._model.generation_config.eos_token_id)
+    assert judge.transcribe([clip], True) == judge.transcribe([clip], False)
 
 
 @pytest.mark.long

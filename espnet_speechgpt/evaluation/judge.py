@@ -81,7 +81,11 @@ class Judge:
             suppress_tokens=self._suppressed + (self._numerals if spell_numbers else []),
             **self._task,
         )
-        rows = [row[:limit] for row, limit in zip(ids, limits, strict=True)]  # as it would be alone
-        return [
-            text.strip() for text in self._processor.batch_decode(rows, skip_special_tokens=True)
-        ]
+        texts = []
+        for piece, row, limit in zip(pieces, ids, limits, strict=True):
+            ended = int((row != self._model.generation_config.pad_token_id).sum()) < limit
+            if spell_numbers and not ended:  # kept from "47", it may write "F F F" without end
+                texts += self._hear([piece], spell_numbers=False)
+            else:  # cut as it would be alone
+                texts.append(self._processor.decode(row[:limit], skip_special_tokens=True).strip())
+        return texts
