@@ -33,6 +33,7 @@ LINKED_REPEATS = 4  # of a follow-up that only its history explains, which is sl
 MORE_RECORDED, MORE_FOLLOW_UPS = 4, 2  # of a fact's further wordings
 DECORATED = 0.2
 OPENINGS = ("Hey,", "Okay,", "So,", "Well,", "Excuse me,", "Quick question,", "Now,", "Please,")
+OPENINGS += ("You know,", "I want to know,", "Let me know,", "I have got a question,")
 CLOSINGS = ("please", "again", "if you can", "my friend", "for me")
 TOPICS = read_yaml(Path(__file__).with_name("topics.yaml"))
 NAMES = {"I", *(f[0].split()[0] for t in TOPICS.values() for f in t["facts"] if f[0].istitle())}
