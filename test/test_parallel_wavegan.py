@@ -74,7 +74,7 @@ def test_its_vocoders_speak_for_a_model(model, checkpoint, convert, kind, speake
     given = units
     if kind == BY_FRAME:  # timed as the model's own vocoder would
         timer, number = model.engine.vocoder(model.engine.folder.voice_index(None))
-        given = units.repeat_interleave(timer.inference(units, torch.tensor(number))["duration"])
+        given = units.repeat_interleave(timer.generator.durations(units, torch.tensor([number])))
     expected = theirs.inference(given[:, None], g=voice)[:, 0]
     assert len(expected) > 320 * len(units)
     np.testing.assert_allclose(ours.engine.vocode([units.tolist()], voice), expected, atol=1e-6)

@@ -3,7 +3,7 @@ import torch
 from conftest import VOCODER
 from dummies import tone
 
-from espnet_speechgpt.vocoder.generator import UnitGenerator, UnitTiming, whole_frames
+from espnet_speechgpt.vocoder.generator import UnitGenerator, UnitTiming
 from espnet_speechgpt.vocoder.streaming import VocoderStream
 from espnet_speechgpt.vocoder.unit_hifigan import UnitHiFiGAN
 
@@ -40,10 +40,8 @@ def test_any_number_of_units(vocoder, count):
 
 @torch.no_grad()
 @pytest.mark.parametrize("count, chunk", [(0, 1), (1, 1), (60, 1), (60, 7), (120, 50)])
-@pytest.mark.parametrize("keep_pace", [False, True])
-def test_streamed_audio_equals_offline(vocoder, count, chunk, keep_pace):
+def test_streamed_audio_equals_offline(vocoder, count, chunk):
     generator = vocoder.eval().generator
-    generator.keep_pace = keep_pace
     generator.duration_predictor.proj.bias += 1  # durations of several frames, and varied
     units = torch.randint(5, [count])
     stream, ends = VocoderStream(generator, 1), range(chunk, count + 1, chunk)
@@ -71,19 +69,17 @@ def test_no_frame_past_a_heads_reach_has_any_say(head, conf):
     assert head.reach - 2 <= furthest <= head.reach
 
 
-@pytest.mark.parametrize("keep_pace, share", [(True, 1), (False, 1 / 1.5)])
-def test_durations_that_the_units_dont_explain_can_keep_their_mean(keep_pace, share):
+@pytest.mark.parametrize("keep_pace, frames", [(True, 3), (False, 2)])
+def test_durations_that_the_units_dont_explain_can_keep_their_mean(keep_pace, frames):
     torch.manual_seed(0)
     timing, voice = UnitTiming(1, 1, 4, 4, 8, 0, keep_pace), torch.tensor([0])
-    units, durations = torch.zeros(1, 400).long(), torch.tensor([[1, 1, 3, 1] * 100])
+    units, durations = torch.zeros(1, 400).long(), torch.tensor([[1, 1, 9, 1] * 100])
     optimizer = torch.optim.Adam(timing.parameters(), 1e-2)
     for _ in range(150):
         optimizer.zero_grad()
         timing.duration_loss(units, voice, durations).backward()
         optimizer.step()
-    frames = whole_frames(timing.durations(units[0], voice))
-    assert frames.min() == 1
-    assert frames.sum() / durations.sum() == pytest.approx(share, abs=0.02)
+    assert timing.durations(units[0], voice).median() == frames
 
 
 def test_the_voice_changes_the_audio(vocoder):

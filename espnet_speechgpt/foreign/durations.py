@@ -39,7 +39,6 @@ def borrowed(vocoder: VocoderFolder, voice: str | None) -> Timing:
         "unit_width": timing.units.embedding_dim,
         "voice_width": timing.voices.embedding_dim,
         "duration_channels": timing.duration_predictor.proj.in_features,
-        "keep_pace": timing.keep_pace,
     }
     return conf, weights
 

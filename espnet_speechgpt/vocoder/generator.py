@@ -33,12 +33,7 @@ class DurationPredictor(nn.Module):
 
 
 class UnitTiming(nn.Module):
-    """The embeddings, and the durations that they give.
-
-    The paper learns each duration's logarithm and rounds it alone. Both steps shorten speech whose
-    units mostly last a frame or two. With `keep_pace` the mean is learned, and its fraction of a
-    frame passes on to the next unit.
-    """
+    """The embeddings, and the durations that they give."""
 
     def __init__(
         self,
@@ -65,11 +60,10 @@ class UnitTiming(nn.Module):
         return torch.cat([self.units(units), voice], dim=-1)
 
     def durations(self, units: torch.Tensor, voice: torch.Tensor) -> torch.Tensor:
-        """Frames for each unit of one utterance, for `whole_frames`."""
+        """Frames for each unit of one utterance."""
         mask = torch.ones_like(units, dtype=torch.bool)
         predicted = self.duration_predictor(self.embed(units[None], voice), mask[None])[0]
-        frames = predicted.expm1().clamp(1, MAX_DURATION)
-        return frames if self.keep_pace else frames.round()
+        return predicted.expm1().round().clamp(1, MAX_DURATION).long()
 
     def duration_loss(
         self, units: torch.Tensor, voices: torch.Tensor, durations: torch.Tensor
@@ -80,14 +74,9 @@ class UnitTiming(nn.Module):
         wanted = durations[mask].log1p()
         if not self.keep_pace:
             return F.mse_loss(predicted, wanted)
-        # The gamma deviance is least at the mean, and near there equals the squared error.
+        # That is least at the geometric mean, which hurries the speech. The gamma deviance is
+        # least at the plain mean, and near there equals it.
         return 2 * ((wanted - predicted).expm1() - (wanted - predicted)).mean()
-
-
-def whole_frames(durations: torch.Tensor) -> torch.Tensor:
-    """Rounds where each unit ends, so that the rounding errors don't add up."""
-    ends = (durations.double().cumsum(0) + 0.5).long()
-    return ends.diff(prepend=ends.new_zeros(1))
 
 
 class UnitGenerator(UnitTiming):
@@ -132,6 +121,6 @@ def speak_units(
     if len(units) == 0:
         return {"wav": units.new_zeros(0, dtype=torch.float32), "duration": units}
     if durations is None:
-        durations = whole_frames(generator.durations(units, voice))
+        durations = generator.durations(units, voice)
     samples = generator(units.repeat_interleave(durations)[None], voice)
     return {"wav": samples.view(-1).clamp(-1, 1), "duration": durations}

@@ -4,7 +4,7 @@ from typing import cast
 
 import torch
 
-from espnet_speechgpt.vocoder.generator import UnitGenerator, whole_frames
+from espnet_speechgpt.vocoder.generator import UnitGenerator
 
 
 class VocoderStream:
@@ -14,7 +14,7 @@ class VocoderStream:
         self._generator = generator
         self._voice = torch.tensor([voice], device=next(generator.parameters()).device)
         self._frames = self._voice.new_zeros(0)  # the unit of each
-        self._durations = self._voice.new_zeros(0, dtype=torch.float32)  # of the units timed so far
+        self._timed = 0  # units that have their frames
         self._sent = 0  # frames that have their samples
         self._reach = cast(int, generator.frame_reach)
         # The most units that a unit's audio waits for, as each lasts a frame or more.
@@ -34,12 +34,11 @@ class VocoderStream:
 
     def _time(self, units: list[int], last: bool) -> None:
         reach = self._generator.duration_reach
-        timed, ready = len(self._durations), len(units) - (0 if last else reach)
-        if ready > timed:
-            first = max(0, timed - reach)
+        ready = len(units) - (0 if last else reach)
+        if ready > self._timed:
+            first = max(0, self._timed - reach)
             window = self._voice.new_tensor(units[first:])
-            new = slice(timed - first, ready - first)
+            new = slice(self._timed - first, ready - first)
             durations = self._generator.durations(window, self._voice)[new]
-            self._durations = torch.cat([self._durations, durations])
-            frames = window[new].repeat_interleave(whole_frames(self._durations)[timed:])
-            self._frames = torch.cat([self._frames, frames])
+            self._frames = torch.cat([self._frames, window[new].repeat_interleave(durations)])
+            self._timed = ready
