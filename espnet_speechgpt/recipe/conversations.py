@@ -95,7 +95,7 @@ class _Mixer:
             share = settings.lm3.replay * made.total() / max(1, self._count_pairs() + records)
             yield from self._cross_modal(share)
             yield from repeated(partial(ready_made, plan, "lm2"), share, self._builder.rng)
-            yield from self._unlabelled(share * (settings.lm2.unlabelled_passes > 0))
+            yield from self._unlabelled(share * min(1, settings.lm2.unlabelled_passes))
 
     def _unlabelled(self, passes: float) -> Iterator[Conversation]:
         """What LM stage 1 learns from."""

@@ -40,8 +40,8 @@ REPLY_VOICE = "ljspeech"
 HELD_OUT_VOICE = {"cori": "en_GB-cori-high"}
 NOBODY = "nobody"  # who speaks the silence
 # No two sets share a seed, and the test sets share no speed with training.
-SETS = ("train", "valid", "test", "test_wordings", "test_voice", "test_unknown")
-SETS += ("train_answers", "train_replies")
+SETS = ["train", "valid", "test", "test_wordings", "test_voice", "test_unknown"]
+SETS += ["train_answers", "train_replies"]
 SEEDS = {name: seed for seed, name in enumerate(SETS, 1)}
 TRAIN_SPEEDS = (0.9, 1.0, 1.1, 1.2, 1.25)
 VALID_SPEEDS = (0.97, 1.07, 1.13)
