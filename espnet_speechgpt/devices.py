@@ -1,11 +1,6 @@
 """Choosing a device and a precision."""
 
-import ctypes
-import platform
-
 import torch
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's names
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -39,10 +34,3 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
-
-
-def keep_freed_memory() -> None:
-    """glibc gives large blocks back at once, and the next tensor then faults in every page anew."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 28)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)

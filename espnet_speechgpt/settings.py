@@ -27,13 +27,19 @@ class Settings(pydantic.BaseModel):
 
     @classmethod
     def parse(cls, values: Any, source: object) -> Self:
-        try:
-            return cls.model_validate(values)
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"]))
-            cause = "no such setting" if first["type"] == "extra_forbidden" else first["msg"]
-            raise ValueError(": ".join(filter(None, [str(source), where, cause]))) from None
+        return parse_as(cls, values, source)
+
+
+def parse_as[T](kind: type[T], values: Any, source: object) -> T:
+    """Validate `values` as settings or a dataclass. A fault is one line that starts at `source`."""
+    try:
+        return pydantic.TypeAdapter(kind).validate_python(values)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        cause = "no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+        cause = cause.removeprefix("Value error, ")
+        raise ValueError(": ".join(filter(None, [str(source), where, cause]))) from None
 
 
 class _Loader(yaml.SafeLoader):

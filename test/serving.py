@@ -11,7 +11,7 @@ import soundfile
 from private_slurm import until
 
 from espnet_speechgpt.serve.address import bind, url_of
-from espnet_speechgpt.serve.app import build_server
+from espnet_speechgpt.serve.app import Server
 from espnet_speechgpt.serve.limits import Limits
 from espnet_speechgpt.serve.service import Service
 
@@ -40,7 +40,7 @@ class Served(NamedTuple):
 def serving(model, api_key=None, **limits):
     service = Service(model, Limits(**limits))
     with bind("127.0.0.1", 0, api_key) as bound:
-        server, url = build_server(service, api_key), url_of(bound)
+        server, url = Server(service, api_key), url_of(bound)
         thread = threading.Thread(target=server.run, args=([bound],))
         thread.start()
         until(lambda: server.started)

@@ -9,7 +9,7 @@ from espnet_speechgpt.corpus.checking import Limits
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.formatting import format_shard, list_recordings, merge_formatted
 from espnet_speechgpt.corpus.mixing import Mixture, parse_mix
-from espnet_speechgpt.corpus.normalizer import Normalizer, count_words
+from espnet_speechgpt.corpus.normalizer import Normalizer
 from espnet_speechgpt.corpus.tables import (
     IndexedTable,
     join_sorted,
@@ -17,6 +17,7 @@ from espnet_speechgpt.corpus.tables import (
     stream_table,
     write_table,
 )
+from espnet_speechgpt.corpus.words import count_words
 
 TEXTS = ["नमस्ते दुनिया", "こんにちは\u3000世界", "one\u2028line", "a\tb  c", "x\x85y", ""]
 

@@ -11,8 +11,10 @@ import pytest
 import soundfile
 from dummies import ROOT
 
+from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.corpus.normalizer import Normalizer
 from espnet_speechgpt.corpus.piper import PiperSpeaker
+from espnet_speechgpt.evaluation.comparing import Comparer
 from espnet_speechgpt.evaluation.judge import Judge
 from espnet_speechgpt.evaluation.settings import JudgeSettings
 
@@ -51,7 +53,7 @@ def test_the_test_sets_are_new_to_training(demo):
     assert not texts["test_wordings"] & (texts["train"] | texts["valid"])
     typed = {Normalizer()(e.question) for d in demo["dialogues"](questions, "train") for e in d}
     assert not texts["test_wordings"] & typed
-    assert texts["test_unknown"] & (typed | texts["train"] | texts["valid"]) == {"silence"}
+    assert not texts["test_unknown"] & (typed | texts["train"] | texts["valid"])
     voices = {name: {line.voice for line in said} for name, said in lines.items()}
     assert not voices["test_voice"] & (voices["train"] | voices["valid"])
     assert not (speeds["test"] | speeds["test_wordings"]) & speeds["train"]
@@ -79,14 +81,12 @@ def test_words_outside_the_topics_are_written_as_unknown(demo):
 
 
 @pytest.mark.long
-def test_the_judge_spells_out_a_sum_of_money():
-    clip = PiperSpeaker("en_US-john-medium", 0).speak("It costs one hundred thousand dollars.")
-    judge = Judge(JudgeSettings(model="openai/whisper-tiny"), "en", "cpu")
-    assert "$" in judge.transcribe([clip], spell_numbers=False)[0]
-    assert "hundred thousand dollars" in judge.transcribe([clip], spell_numbers=True)[0]
-    # If that keeps it from ever ending, it writes as it likes.
-    judge._numerals.append(judge._model.generation_config.eos_token_id)
-    assert judge.transcribe([clip], True) == judge.transcribe([clip], False)
+def test_the_judge_may_write_digits_where_the_reference_has_words():
+    said = "It costs one hundred thousand dollars."
+    clip = PiperSpeaker("en_US-john-medium", 0).speak(said)
+    (heard,) = Judge(JudgeSettings(model="openai/whisper-tiny"), "en", "cpu").transcribe([clip])
+    assert "$100" in heard
+    assert Comparer(Normalizer(language="en")).equal(heard, said)
 
 
 @pytest.mark.long
@@ -101,4 +101,5 @@ def test_smoke(tmp_path):
     assert soundfile.info(tmp_path / "exp/answer.wav").frames > 0
     measures = json.loads((tmp_path / "exp/results.json").read_text())["sets"]["test"]
     assert len(measures) == 10
+    assert SpeechGPT(tmp_path / "exp/model").voices == ["john", "ljspeech"]
     assert measures["recordings"]["wer"] < 50  # the judge works, whatever the model says

@@ -4,13 +4,16 @@ import jiwer
 import pytest
 
 from espnet_speechgpt.corpus.normalizer import Normalizer
+from espnet_speechgpt.evaluation.comparing import Comparer
 from espnet_speechgpt.evaluation.metrics import ratio
 from espnet_speechgpt.evaluation.scoring import summarize
+
+GENERAL = Comparer(Normalizer())
 
 
 def scored(reference, hypothesis, **more):
     record = {"reference": reference, "hypothesis": hypothesis, "finish_reason": "stop"}
-    return summarize([record | more], Normalizer(), ["wer", "cer"])
+    return summarize([record | more], GENERAL, ["wer", "cer"])
 
 
 def test_error_rates_agree_with_jiwer():
@@ -21,7 +24,7 @@ def test_error_rates_agree_with_jiwer():
     records = [
         {"reference": r, "hypothesis": h} for r, h in zip(references, hypotheses, strict=True)
     ]
-    found = summarize(records, Normalizer(), ["wer", "cer"])
+    found = summarize(records, GENERAL, ["wer", "cer"])
     assert found["wer"] == pytest.approx(100 * jiwer.wer(references, hypotheses))
     unspaced = ([text.replace(" ", "") for text in texts] for texts in (references, hypotheses))
     assert found["cer"] == pytest.approx(100 * jiwer.cer(*unspaced))
@@ -48,15 +51,12 @@ def test_an_interval_draws_utterances_not_words():
     ],
 )
 def test_a_benchmarks_answer_must_be_in_the_reply_as_whole_words(reply, answer, right):
-    assert (
-        summarize([{"hypothesis": reply, "contains": answer}], Normalizer(), [])["accuracy"]
-        == right
-    )
+    assert summarize([{"hypothesis": reply, "contains": answer}], GENERAL, [])["accuracy"] == right
 
 
 def test_a_tied_pair_counts_half():
     records = [{"margin": margin} for margin in (2.0, 0.1, 0.0, -1.0)]
-    assert summarize(records, Normalizer(), [])["accuracy"] == 62.5
+    assert summarize(records, GENERAL, [])["accuracy"] == 62.5
 
 
 @pytest.mark.parametrize(

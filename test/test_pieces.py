@@ -1,49 +1,13 @@
 import random
 
-import numpy as np
 import pytest
-from dummies import noise
 
-from espnet_speechgpt.corpus.pauses import long_pieces, split_audio, trim_pauses
 from espnet_speechgpt.prompt.pieces import (
     MAX_CLAUSE_CHARACTERS,
     join_clauses,
     split_clauses,
     split_text,
 )
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_audio_pieces_fit_and_lose_nothing(seed):
-    rng = random.Random(seed)
-    parts = [noise(rng.randint(400, 40000), n) * rng.choice([0, 0.01, 1]) for n in range(8)]
-    samples, seconds = np.concatenate(parts), rng.uniform(0.3, 6)
-    pieces = split_audio(samples, seconds)
-    assert np.array_equal(np.concatenate(pieces), samples)
-    assert all(400 <= len(piece) <= seconds * 16000 + 160 for piece in pieces)
-    joined = list(long_pieces(samples, seconds + 0.1))
-    assert np.array_equal(np.concatenate(joined), samples)
-    assert all(400 <= len(piece) <= (seconds + 0.1) * 16000 for piece in joined)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_trimming_takes_only_the_pauses_at_the_ends(seed):
-    rng = random.Random(seed)
-    speech = np.concatenate([noise(9000), np.zeros(9000, "f4"), noise(rng.randint(400, 9000)) / 9])
-    before, after = (noise(rng.choice([0, 99, 48000]), n) * rng.choice([0, 0.01]) for n in (1, 2))
-    trimmed = trim_pauses(np.concatenate([before, speech, after]))
-    assert speech.tobytes() in trimmed.tobytes()
-    assert len(trimmed) <= len(speech) + 0.32 * 16000
-    for whole in (speech, speech[:400], np.zeros(9000, "f4")):
-        assert np.array_equal(trim_pauses(whole), whole)
-
-
-def test_audio_is_cut_in_the_pauses():
-    pause = np.zeros(8000, "f4")
-    pieces = split_audio(
-        np.concatenate([noise(8000), pause, noise(9000), pause, noise(30000)]), 2.5
-    )
-    assert [np.count_nonzero(piece) for piece in pieces] == [8000, 9000, 30000]
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -9,7 +9,7 @@ from typing import Any
 
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
 from espnet_speechgpt.artefacts.versioned import write_versioned
-from espnet_speechgpt.artefacts.whole import naming_a_full_disk, sync
+from espnet_speechgpt.artefacts.whole import PARTIAL, naming_a_full_disk, sync
 
 FORMAT_VERSION = 1
 
@@ -22,10 +22,12 @@ class Artefact:
     name: str
     stage: int
     made_from: dict[str, Any]
+    version: int = 1  # of the code that makes it
 
     @property
     def key(self) -> str:
-        return fingerprint(self.made_from)[:10]
+        inputs = self.made_from if self.version == 1 else [self.made_from, self.version]
+        return fingerprint(inputs)[:10]
 
     @property
     def path(self) -> Path:
@@ -52,8 +54,11 @@ class Artefact:
         partial.mkdir(parents=True, exist_ok=True)
         with naming_a_full_disk(partial):
             yield partial
-        record = {"stage": self.stage, "made_from": self.made_from}
+        record = {"stage": self.stage, "version": self.version, "made_from": self.made_from}
         write_versioned(partial / "record.json", FORMAT_VERSION, record)
         for path in filter(Path.is_file, partial.rglob("*")):
-            sync(path)
+            if path.name.startswith(PARTIAL):  # left by a job that was killed
+                path.unlink()
+            else:
+                sync(path)
         partial.rename(self.path)

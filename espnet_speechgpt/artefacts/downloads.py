@@ -1,24 +1,17 @@
-"""The user's cache, and downloads into it."""
+"""Downloads into the user's cache."""
 
 import logging
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from espnet_speechgpt.artefacts.cache import cache_folder
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
 
 PATIENCE = 60  # seconds without a byte
 log = logging.getLogger(__name__)
-
-
-def cache_folder(name: str) -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = home / "espnet_speechgpt" / name
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder.resolve()
 
 
 def is_url(name: object) -> bool:

@@ -3,9 +3,11 @@
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from espnet_speechgpt.artefacts.cache import cache_folder
 from espnet_speechgpt.artefacts.whole import write_text
 
 LENGTH = 16
@@ -28,14 +30,21 @@ def file_stamp(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def remembered(path: Path, cache: Path, digest: Callable[[Path], str] = file_fingerprint) -> str:
-    """`digest(path)`, kept in `cache` until the file changes: a large one takes minutes to read."""
+def remembered(
+    path: Path, cache: Path | None = None, digest: Callable[[Path], str] = file_fingerprint
+) -> str:
+    """`digest(path)`, kept in `cache` or the user's until the file changes: it can take minutes."""
     if path.stat().st_size < SMALL_FILE:
         return digest(path)
-    entry = cache / fingerprint([str(path.resolve()), file_stamp(path), digest.__name__])
-    if not entry.exists():
-        write_text(entry, digest(path))
-    return entry.read_text()
+    # Unlike the time of the last write, that of the last change can't be set back.
+    stamp = file_stamp(path), path.stat().st_ctime_ns
+    name = fingerprint([str(path.resolve()), stamp, digest.__name__])
+    with suppress(OSError):
+        return ((cache or cache_folder("hashes")) / name).read_text()
+    value = digest(path)
+    with suppress(OSError):  # a cache may be read-only
+        write_text((cache or cache_folder("hashes")) / name, value)
+    return value
 
 
 def pretrained_fingerprint(name: str, cache: Path) -> str:

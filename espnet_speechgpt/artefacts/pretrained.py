@@ -1,4 +1,4 @@
-"""Opening transformers checkpoints, so that a missing weight is an error and not a random one."""
+"""Opening transformers checkpoints: no code is fetched, and no weight is made up or left over."""
 
 from pathlib import Path
 from typing import Any
@@ -8,21 +8,36 @@ def read_config(name: str | Path) -> Any:
     from transformers import AutoConfig
 
     try:
-        return AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise ValueError(f"{name} is not a usable model folder or Hub name: {cause}") from None
+    # Either would have transformers download a kernel and run it.
+    if getattr(config, "quantization_config", None):
+        raise ValueError(f"{name} is quantised: use its original weights")
+    config._attn_implementation = None
+    return config
 
 
-def load_pretrained(auto_class: Any, name: str | Path, **options: Any) -> Any:
+def load_pretrained(auto_class: Any, name: str | Path, exact: bool = False, **options: Any) -> Any:
+    """`exact` is for a folder of ours, which has no weight that the model doesn't use."""
     from safetensors import SafetensorError
 
+    options["config"] = options.get("config") or read_config(name)
     try:
         model, report = auto_class.from_pretrained(
-            name, output_loading_info=True, trust_remote_code=False, **options
+            name,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # refused below, with the weight's name
+            trust_remote_code=False,
+            use_kernels=False,
+            **options,
         )
     except SafetensorError as error:
         raise ValueError(f"the weights in {name} are damaged: {error}") from None
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f"{name} lacks {len(missing)} weights, such as {missing[0]}")
+    unfit = [key for key, *_ in report["mismatched_keys"]]
+    if unfit := sorted([*unfit, *(report["unexpected_keys"] if exact else [])]):
+        raise ValueError(f"{name} has {len(unfit)} weights that don't fit its config: {unfit[0]}")
     return model

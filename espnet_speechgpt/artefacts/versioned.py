@@ -1,10 +1,14 @@
 """JSON files that state the version of the format they describe."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from espnet_speechgpt.artefacts.whole import write_text
+
+# For each earlier version, what turns its values into those of the next.
+type Migrations = dict[int, Callable[[dict[str, Any]], dict[str, Any]]]
 
 
 def check_version(found: object, known: int, source: object) -> None:
@@ -20,10 +24,16 @@ def write_versioned(path: Path, version: int, values: dict[str, Any]) -> None:
     write_text(path, text + "\n")
 
 
-def read_versioned(path: Path, version: int, called: str | None = None) -> dict[str, Any]:
+def read_versioned(
+    path: Path, version: int, called: str | None = None, migrations: Migrations | None = None
+) -> dict[str, Any]:
+    """The file's values, in the form of `version`."""
     try:
         values = dict(json.loads(path.read_bytes()))
+        found = values.pop("format_version", None)
+        while migrations and found in migrations:
+            values, found = migrations[found](values), found + 1
     except (ValueError, TypeError) as error:
         raise ValueError(f"{called or path} is damaged: {error}") from None
-    check_version(values.pop("format_version", None), version, called or path)
+    check_version(found, version, called or path)
     return values

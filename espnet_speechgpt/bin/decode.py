@@ -24,7 +24,7 @@ def decode_shard(args: argparse.Namespace) -> None:
     device, what = job_device(args.ngpu, args.job), orders.what
     engine = SpeechGPT(orders.model, device, orders.precision).engine
     defaults = InferenceSettings.parse(orders.defaults, "--inference_args")
-    engine.manifest = engine.manifest.with_defaults(defaults)
+    engine.manifest = engine.manifest.with_defaults(defaults).seeded(orders.seed)
     if isinstance(what, BenchmarkOrders):
         lines = BenchmarkDecoder(engine, what, args.output).run(args.job, args.jobs)
     else:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+from espnet_speechgpt.bin.allocator import keep_freed_memory
 from espnet_speechgpt.cluster.lifetime import end_with_parent
 
 
@@ -28,6 +29,7 @@ def complain(error: Exception) -> None:
 def user_facing() -> Iterator[None]:
     """Log to stderr, keep libraries quiet, and turn mistakes into messages."""
     end_with_parent()
+    keep_freed_memory()
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts keep their letters in any locale

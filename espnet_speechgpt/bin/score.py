@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from espnet_speechgpt.bin.errors import user_facing
+from espnet_speechgpt.evaluation.comparing import Comparer
 from espnet_speechgpt.evaluation.scoring import score_set
 from espnet_speechgpt.evaluation.settings import ScoringOrders
 from espnet_speechgpt.settings import read_yaml
@@ -29,7 +30,7 @@ def main() -> None:
 
     with user_facing():
         orders = ScoringOrders.parse(read_yaml(args.output / "scoring.yaml"), "scoring")
-        score_set(orders.decoded, judge, orders.normalizer, orders.metrics, args.output)
+        score_set(orders.decoded, judge, Comparer(orders.normalizer), orders.metrics, args.output)
 
 
 if __name__ == "__main__":

@@ -38,11 +38,11 @@ def serve(args: argparse.Namespace) -> None:
         from espnet_speechgpt.inference.speechgpt import SpeechGPT
 
         model = SpeechGPT(args.model, args.device, args.precision)
-        from espnet_speechgpt.serve.app import build_server
+        from espnet_speechgpt.serve.app import Server
         from espnet_speechgpt.serve.service import Service
 
         sampling = {name: getattr(args, name) for name in Sampling.model_fields}
-        server = build_server(Service(model, limits, args.voice, **sampling), api_key)
+        server = Server(Service(model, limits, args.voice, **sampling), api_key)
         bound.listen()
         url = url_of(bound)
         print(f"The page is at {url}, and the API at {url}/v1. Ctrl-C ends.", file=sys.stderr)

@@ -40,7 +40,7 @@ def speak_shard(args: argparse.Namespace) -> None:
     counts: Counter[str] = Counter()
     progress = Progress(f"job {args.job} of {args.jobs}: dialogue", stop - start)
     with writing_shard(args.output, args.job, args.jobs) as file:
-        spoken = by_speaking(dialogues, load_speaker(args), counts, args.interleaved)
+        spoken = by_speaking(dialogues, load_speaker(args), counts, args.interleaved, args.inputs)
         for done, dialogue in enumerate(spoken, 1):
             print(json.dumps(dialogue), file=file)
             if done % BLOCK == 0:
@@ -55,6 +55,7 @@ def main() -> None:
     add_job_options(parser)
     parser.add_argument("--precision", default="float32", help="the encoder's")
     parser.add_argument("--interleaved", action="store_true", help="speak each clause on its own")
+    parser.add_argument("--inputs", action="store_true", help="and what instructions are about")
     args = parser.parse_args()
     with user_facing():
         speak_shard(args)

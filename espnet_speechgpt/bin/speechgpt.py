@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from espnet_speechgpt.artefacts.whole import check_writable
 from espnet_speechgpt.bin import (
     data_commands,
     evaluate_command,
@@ -17,13 +18,15 @@ from espnet_speechgpt.bin import (
 )
 from espnet_speechgpt.bin.errors import OneLineParser, complain, user_facing
 from espnet_speechgpt.bin.parsing import spellings
+from espnet_speechgpt.corpus.audio import WRITTEN_FORMATS
 from espnet_speechgpt.inference.reply import Reply, final_reply
 
 if TYPE_CHECKING:
     from espnet_speechgpt.inference.speechgpt import SpeechGPT
 
+_OUTPUT = f"a {' or '.join(WRITTEN_FORMATS)} file"
 SAMPLING = {
-    "seed": (int, "the same seed gives the same reply"),
+    "seed": (int, "the same seed gives the same reply; without one, each is drawn anew"),
     "temperature": (float, "0 is greedy"),
     "top_k": (int, "sample among this many tokens; 0 is all"),
     "top_p": (float, "sample within this share of the probability"),
@@ -69,7 +72,7 @@ def build_parser() -> argparse.ArgumentParser:
     ):
         sub = command(name, run, meaning)
         sub.add_argument(source)
-        sub.add_argument("-o", "--output", type=Path, required=True, help="a .wav or .flac file")
+        sub.add_argument("-o", "--output", type=Path, required=True, help=_OUTPUT)
     serve_command.add_command(commands, common)
     evaluate_command.add_command(commands)
     data_commands.add_commands(commands)
@@ -161,6 +164,8 @@ def _show(
         fields = fields | {"finish_reason": reply.finish_reason}
         if reply.finish_reason == "length":
             print("warning: a length limit ended this reply, not the model", file=sys.stderr)
+        if reply.heard_nothing:
+            print("no speech was heard", file=sys.stderr)
     if args.json or plain is not None:
         print(json.dumps(fields) if args.json else plain, flush=True)
 
@@ -175,10 +180,12 @@ def _check_output(args: argparse.Namespace) -> None:
         return
     if getattr(args, "reply", None) == "text":
         raise ValueError("--reply text makes no audio for -o to hold")
-    if args.output.suffix.lower() not in (".wav", ".flac") or args.output.is_dir():
-        raise ValueError(f"{args.output}: the output must be a .wav or .flac file")
+    if args.output.suffix.lower() not in WRITTEN_FORMATS or args.output.is_dir():
+        raise ValueError(f"{args.output}: the output must be {_OUTPUT}")
     if args.audio and args.output.resolve() == Path(args.audio).resolve():
         raise ValueError(f"{args.output} is the input too: choose another output")
+    if getattr(args, "text", None) or args.audio:  # a conversation takes the next free names
+        check_writable(args.output)
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from espnet_speechgpt.cluster.contract import Request, ranges, refuse
 from espnet_speechgpt.cluster.lifetime import catching, end_with_parent
@@ -25,7 +26,21 @@ EXPORTED = "SPEECHGPT_EXPORTED"  # a job that has this variable has all of ours
 PASSED, PREEMPTED, FORGOTTEN = "COMPLETED", "PREEMPTED", "no longer listed"
 FINAL = {PASSED, PREEMPTED, "BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL"}
 FINAL |= {"OUT_OF_MEMORY", "TIMEOUT", FORGOTTEN}
+WAITING = {"PENDING", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+# Why a job waits when nothing is wrong.
+USUAL_REASONS = {"None", "Priority", "Resources", "BeginTime", "JobArrayTaskLimit", "Cleaning"}
 LONGEST_PAUSE = 30  # seconds between two questions to the controller
+
+
+class Job(NamedTuple):
+    id: str
+    cluster: str = ""  # where sbatch names one, as it does with -M
+
+    def call(self, program: str, *words: str) -> subprocess.CompletedProcess[str]:
+        return _call(program, *([f"--clusters={self.cluster}"] if self.cluster else []), *words)
+
+    def __str__(self) -> str:
+        return f"{self.id} on {self.cluster}" if self.cluster else self.id
 
 
 def _call(*command: str, script: str = "") -> subprocess.CompletedProcess[str]:
@@ -58,7 +73,7 @@ def _script(request: Request) -> str:
     )
 
 
-def _submit(request: Request) -> str:
+def _submit(request: Request) -> Job:
     options = dict(request.options)
     config = Path(options.pop("config", CONFIG))
     options.pop("max_jobs_run", None)
@@ -80,38 +95,56 @@ def _submit(request: Request) -> str:
     done = _call(*command, script=_script(request))
     if done.returncode:
         raise ValueError(f"{shlex.join(command)} was refused: {' '.join(done.stderr.split())}")
-    return done.stdout.split()[-1].partition(";")[0]
+    return Job(*done.stdout.split()[-1].split(";"))
 
 
-def _states(job: str, request: Request) -> dict[int, str]:
-    """Each index's state, or nothing while the controller doesn't answer."""
-    done = _call("squeue", "--noheader", "--array", "--states=all", "--format=%K %T", "-j", job)
+def _states(job: Job, request: Request) -> tuple[dict[int, str], set[str]]:
+    """Return (each index's state, the unusual reasons that any waits for).
+
+    Both are empty while the controller doesn't answer.
+    """
+    listing = "--noheader", "--array", "--states=all", "--format=%K %T %r"
+    done = job.call("squeue", *listing, "-j", job.id)
     if done.returncode and "Invalid job id" not in done.stderr:
-        return {}
-    listed = dict(line.split() for line in done.stdout.splitlines())
-    return {n: listed.get(str(n) if request.name else "N/A", FORGOTTEN) for n in request.indices}
+        return {}, set()
+    lines = (line for line in done.stdout.splitlines() if not line.startswith("CLUSTER: "))
+    rows = [[*line.split(maxsplit=2), ""][:3] for line in lines if line.strip()]
+    listed = {index: state for index, state, _ in rows}
+    states = {n: listed.get(str(n) if request.name else "N/A", FORGOTTEN) for n in request.indices}
+    return states, {reason for _, state, reason in rows if state in WAITING} - USUAL_REASONS
 
 
-def _wait(job: str, request: Request, interrupted: threading.Event) -> dict[int, str]:
+def _waiting_for(reason: str, job: Job) -> str:
+    if "held" not in reason.lower():
+        return f"is waiting: {reason}"
+    where = f" --clusters={job.cluster}" if job.cluster else ""
+    return f"is held ({reason}), and starts only after `scontrol{where} release {job.id}`"
+
+
+def _wait(job: Job, request: Request, interrupted: threading.Event) -> dict[int, str]:
     """Returns the final states. Polling, as `sbatch --wait` can be half a minute late."""
     ended: dict[int, str] = {}
+    told: set[str] = set()
     started, cancelled = time.monotonic(), False
     while len(ended) < len(request.indices):
         if interrupted.is_set() and not cancelled:
-            _call("scancel", job)
+            job.call("scancel", job.id)
             started, cancelled = time.monotonic(), True
         pause = min(max(0.3, (time.monotonic() - started) / 20), LONGEST_PAUSE)
         time.sleep(pause) if cancelled else interrupted.wait(pause)
-        states = _states(job, request)
+        states, reasons = _states(job, request)
+        for reason in sorted(reasons - told):
+            print(f"  Slurm job {job} {_waiting_for(reason, job)}", file=sys.stderr)
+        told = reasons
         if cancelled and not states:
             print(f"Slurm doesn't answer: check that job {job} is gone", file=sys.stderr)
             break
         for index, state in states.items():
             if index in ended or state not in FINAL:
                 continue
-            task = f"{job}_{index}" if request.name else job
+            task = f"{job.id}_{index}" if request.name else job.id
             # Some partitions cancel a pre-empted job, where others requeue it.
-            if state != PREEMPTED or cancelled or _call("scontrol", "requeue", task).returncode:
+            if state != PREEMPTED or cancelled or job.call("scontrol", "requeue", task).returncode:
                 ended[index] = state
     return ended
 

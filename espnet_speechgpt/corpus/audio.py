@@ -3,10 +3,11 @@
 import io
 import math
 import os
+import reprlib
 import subprocess
-from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -15,11 +16,21 @@ import soxr
 from numpy.typing import ArrayLike
 
 from espnet_speechgpt.artefacts.whole import whole_file
+from espnet_speechgpt.corpus.truncation import check_whole
 
 SAMPLE_RATE = 16000
 FRAME_SHIFT = 320  # samples between the encoder's frames
 FRAME_LENGTH = 400  # samples in one frame, and so in the shortest usable audio
 MAX_CHANNELS = 8
+INVERTED = -0.5  # the correlation of two channels, below which one is the other upside down
+LOUDEST_FLOAT = 16  # 24 dB over full scale
+WRITTEN_FORMATS = {  # libsndfile's format and coding
+    ".wav": ("WAV", "PCM_16"),
+    ".flac": ("FLAC", "PCM_16"),
+    ".mp3": ("MP3", "MPEG_LAYER_III"),
+    ".ogg": ("OGG", "VORBIS"),
+    ".opus": ("OGG", "OPUS"),
+}
 # For telling audio from other files by name. Decoding itself goes by the contents.
 AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".mp3", ".opus", ".ogg", ".oga", ".m4a", ".mp4", ".aac", ".webm", ".sph"),
@@ -39,8 +50,8 @@ class TooLong(ValueError):
 
 def load_audio(audio: Audio) -> np.ndarray:
     """Read a path, or convert `(samples, rate)`."""
-    if isinstance(audio, tuple):
-        return _convert(np.asarray(audio[0]), audio[1])
+    if isinstance(audio, tuple) and len(audio) == 2:
+        return _convert(*audio)
     if not isinstance(audio, str | os.PathLike):
         raise ValueError(f"audio must be a path or (samples, rate), not {type(audio).__name__}")
     try:
@@ -54,12 +65,13 @@ def decode_audio(file: BinaryIO, name: str, max_seconds: float = math.inf) -> np
     """Decoding stops at `max_seconds`, as a small file can hold hours."""
     if not file.read(1):
         raise NoSpeech(f"{name}: the file is empty")
-    file.seek(0)
     try:
-        blocks = list(_decoded_blocks(file, name, max_seconds))
+        samples, signs = _decode(file, name, max_seconds, 1)
+        if (signs < 0).any():
+            samples, _ = _decode(file, name, max_seconds, signs)
     except av.FFmpegError as error:
         raise ValueError(f"{name}: not readable as audio ({error.strerror})") from None
-    return checked(np.concatenate([np.zeros(0, np.float32), *blocks]), name)
+    return _at_full_scale(checked(samples, name))
 
 
 def run_for_audio(command: str, text: str = "") -> np.ndarray:
@@ -72,40 +84,86 @@ def run_for_audio(command: str, text: str = "") -> np.ndarray:
     return decode_audio(io.BytesIO(result.stdout), f"`{command}`")
 
 
-def _decoded_blocks(file: BinaryIO, name: str, max_seconds: float) -> Iterator[np.ndarray]:
+def _decode(
+    file: BinaryIO, name: str, max_seconds: float, signs: np.ndarray | int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return (the mean of the channels, each times its sign; the signs that they should have)."""
+    blocks, products, seconds = [np.zeros(0, np.float32)], np.zeros((1, 1)), 0.0
+    file.seek(0)
     # With no protocol allowed, a playlist can't make FFmpeg open other files or hosts.
     with av.open(file, "r", container_options={"protocol_whitelist": "none"}) as container:
         if not container.streams.audio:
             raise ValueError(f"{name}: the file has no audio track")
-        to_float = av.AudioResampler(format="flt")
-        resampler, samples = None, 0
+        to_float, resampler = av.AudioResampler(format="flt"), None
         for packed in container.decode(audio=0):
             for frame in to_float.resample(packed):
-                if (samples := samples + frame.samples) > max_seconds * frame.sample_rate:
+                if (seconds := seconds + frame.samples / frame.sample_rate) > max_seconds + 1e-9:
                     raise TooLong(f"{name}: longer than {max_seconds:g} seconds")
                 resampler = resampler or soxr.ResampleStream(frame.sample_rate, SAMPLE_RATE, 1)
-                mono = frame.to_ndarray().reshape(frame.samples, -1).mean(axis=1)
-                yield resampler.resample_chunk(mono)
+                channels = frame.to_ndarray().reshape(frame.samples, -1)
+                if channels.shape[1] > 1:
+                    products, channels = products + _products(channels), channels * signs
+                blocks.append(resampler.resample_chunk(channels.mean(axis=1)))
         if resampler:
-            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+            blocks.append(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
+        check_whole(file, container, seconds, name)
+    return np.concatenate(blocks), _signs(products)
 
 
-def _convert(samples: np.ndarray, rate: int) -> np.ndarray:
-    if np.ndim(rate) != 0 or rate <= 0 or samples.ndim not in (1, 2):
-        raise ValueError("audio must be (samples, rate): a 1-D or 2-D array, then a rate in Hz")
-    if samples.dtype.kind in "iu":
-        if samples.itemsize > 4:
-            raise ValueError("audio samples must be floats, or integers of 8, 16 or 32 bits")
-        half_range = 2.0 ** (8 * samples.itemsize - 1)
-        samples = samples / half_range - (samples.dtype.kind == "u")
+def _products(channels: np.ndarray) -> np.ndarray:
+    """(samples, channels) -> (channels, channels)."""
+    with np.errstate(all="ignore"):  # NaN and infinity are refused later, by name
+        return channels.T @ channels
+
+
+def _signs(products: np.ndarray) -> np.ndarray:
+    """-1 for each channel that is the loudest one inverted, and would cancel it in a mix."""
+    powers = np.nan_to_num(products.diagonal(), posinf=0)
+    loudest = powers.argmax()
+    inverted = products[loudest] < INVERTED * np.sqrt(powers * powers[loudest])
+    return np.where(inverted, -1, 1).astype(np.float32)
+
+
+def _convert(given: Any, rate: Any) -> np.ndarray:
+    if hasattr(given, "detach"):  # a tensor, of a type or on a device that NumPy may lack
+        given = (given.float() if given.is_floating_point() else given).detach().cpu()
+    samples = np.asarray(given)
+    rate = rate.item() if np.ndim(rate) == 0 and hasattr(rate, "item") else rate
+    if type(rate) not in (int, float) or not 1 <= rate < math.inf or samples.ndim not in (1, 2):
+        raise ValueError(
+            "audio must be (samples, rate): a 1-D or 2-D array, then a number of Hz, "
+            f"not shape {samples.shape} and {reprlib.repr(rate)}"
+        )
+    if samples.dtype.kind not in "fiu":
+        raise ValueError(f"audio samples must be floats or integers, not {samples.dtype}")
+    if samples.dtype.kind != "f":
+        samples = _from_integers(samples)
     if samples.ndim == 2:
         if not 0 < min(samples.shape) <= MAX_CHANNELS:
             raise ValueError(f"audio of shape {samples.shape} has no axis of 1 to 8 channels")
-        samples = samples.mean(axis=int(np.argmin(samples.shape)))
+        channels = (samples.T if np.argmin(samples.shape) == 0 else samples).astype(np.float32)
+        samples = (channels * _signs(_products(channels))).mean(axis=1)
     samples = samples.astype(np.float32)
     if rate != SAMPLE_RATE:
         samples = soxr.resample(samples, rate, SAMPLE_RATE)
-    return checked(samples, "audio")
+    return _at_full_scale(checked(samples, "audio"))
+
+
+def _from_integers(samples: np.ndarray) -> np.ndarray:
+    """A wide type often holds 16-bit or 24-bit values, so the values say what full scale is."""
+    signed = samples.dtype.kind == "i"
+    peak = np.abs(samples, dtype=float).max(initial=0) / (1 if signed else 2)
+    widths = [bits for bits in (16, 24, 32) if bits < 8 * samples.itemsize]
+    bits = next((bits for bits in widths if peak <= 2 ** (bits - 1)), 8 * samples.itemsize)
+    return samples / 2.0 ** (bits - 1) - (not signed)
+
+
+def _at_full_scale(samples: np.ndarray) -> np.ndarray:
+    """Floats that hold integers' values, as `astype(float)` leaves them, are scaled as those."""
+    if (peak := max(samples.max(), -samples.min())) <= LOUDEST_FLOAT:
+        return samples
+    scales = (2.0**bits for bits in (15, 23, 31))
+    return samples / next((scale for scale in scales if peak <= 2 * scale), peak)
 
 
 def checked(samples: np.ndarray, name: str) -> np.ndarray:
@@ -122,13 +180,20 @@ def as_pcm16(samples: np.ndarray) -> bytes:
     return (samples.clip(-1, 1) * 32767).round().astype("<i2").tobytes()
 
 
+def check_audio_name(path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix in AUDIO_SUFFIXES and suffix not in WRITTEN_FORMATS:
+        raise ValueError(f"{path}: can't write {suffix}: use {', '.join(WRITTEN_FORMATS)}")
+
+
 def write_audio(path: Path, samples: np.ndarray) -> None:
-    """Write 16-bit audio in the format that the extension names; WAV unless it is `.flac`."""
-    encoded = io.BytesIO()
-    kind = "FLAC" if path.suffix.lower() == ".flac" else "WAV"
-    soundfile.write(encoded, samples.clip(-1, 1), SAMPLE_RATE, "PCM_16", format=kind)
-    with whole_file(path) as partial:
-        partial.write_bytes(encoded.getbuffer())
+    """Write the format that the extension names, or WAV if it names none."""
+    check_audio_name(path)
+    kind, coding = WRITTEN_FORMATS.get(path.suffix.lower(), WRITTEN_FORMATS[".wav"])
+    soundfile.write(encoded := io.BytesIO(), samples.clip(-1, 1), SAMPLE_RATE, coding, format=kind)
+    is_device = path.exists() and not path.is_file()  # such as /dev/stdout, or a named pipe
+    with nullcontext(path) if is_device else whole_file(path) as target:
+        target.write_bytes(encoded.getvalue())
 
 
 def count_frames(samples: int) -> int:

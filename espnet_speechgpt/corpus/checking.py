@@ -11,7 +11,7 @@ import numpy as np
 from espnet_speechgpt.corpus import archive
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE, checked, load_audio, run_for_audio
 from espnet_speechgpt.corpus.entry import Entry
-from espnet_speechgpt.corpus.pauses import is_silent, long_pieces
+from espnet_speechgpt.corpus.pauses import long_pieces
 from espnet_speechgpt.corpus.sorting import SortedRows
 
 MIN_SECONDS, MAX_SECONDS = 0.1, 30.0  # the default limits for training
@@ -115,9 +115,8 @@ def _within(entry: Entry, samples: np.ndarray, limits: Limits) -> Iterator[Clip 
         yield Clip(entry.id, entry.speaker, samples, bool(entry.text))
     elif entry.text:  # nothing says where its transcript would be cut
         yield Rejection(entry.id, "above --max_wav_duration", f"{seconds:.2f} s")
-    elif is_silent(samples):
-        yield Rejection(entry.id, "silence", f"{seconds:.2f} s")
+    elif pieces := list(long_pieces(samples, limits.longest)):
+        for number, piece in enumerate(pieces):
+            yield Clip(f"{entry.id}#{number:05}", entry.speaker, piece, False)
     else:
-        for number, piece in enumerate(long_pieces(samples, limits.longest)):
-            if not is_silent(piece):
-                yield Clip(f"{entry.id}#{number:05}", entry.speaker, piece, False)
+        yield Rejection(entry.id, "silence", f"no speech in {seconds:.2f} s")

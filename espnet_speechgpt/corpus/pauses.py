@@ -1,63 +1,107 @@
-"""Cutting recordings where the speaker pauses."""
+"""Finding the speech in a recording, and cutting it where the speaker pauses."""
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
+from espnet_speechgpt.corpus.voice import SILENCE, STEP, voice_probabilities
 
-STEP = SAMPLE_RATE // 100  # loudness is measured every 10 ms
-PAUSE_STEPS = 30  # over this many steps
-PAUSE_LEVEL = 1e-3  # a pause has at most this share of the power of the loud parts
-SILENCE = 3e-4  # -70 dBFS: no sample of any speech stays below it
+# A stretch of speech reaches the first probability somewhere, and lasts while it has the second.
+SURE, LIKELY = 0.5, 0.2
+PAUSE_STEPS = 8  # a shorter gap is part of the speech. It has room for both margins
+BEFORE, AFTER = 0.15, 0.1  # seconds kept around speech. The detector is late at both ends
+SHORTEST_STEPS = 10  # that a piece is ever limited to
+
+
+class Piece(NamedTuple):
+    """A part of a recording that has speech."""
+
+    samples: np.ndarray
+    start: int  # samples into the recording
+    voice_probability: float  # the highest of its steps
 
 
 def is_silent(samples: np.ndarray) -> bool:
     return bool(np.abs(samples).max() < SILENCE)
 
 
-def _loudness(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The power around each step, and whether it is that of a pause."""
-    frames = samples[: len(samples) // STEP * STEP].reshape(-1, STEP)
-    power = np.convolve(np.einsum("ij,ij->i", frames, frames), np.ones(PAUSE_STEPS), "same")
-    return power, power <= PAUSE_LEVEL * np.quantile(power, 0.95)
+def speech_pieces(samples: np.ndarray, seconds: float) -> list[Piece]:
+    """The speech without the noise around it, in pieces of at most `seconds`.
 
-
-def trim_pauses(samples: np.ndarray) -> np.ndarray:
-    """Without the pauses at its ends, but for about 0.15 s of each."""
-    if len(samples) < PAUSE_STEPS * STEP or (quiet := _loudness(samples)[1]).all():
-        return samples
-    first, last = np.flatnonzero(~quiet)[[0, -1]]
-    return samples[first * STEP : (last + 1) * STEP if quiet[-1] else None]
+    There is one if it all fits, or else at least one for each stretch between pauses. Noise alone
+    gives none.
+    """
+    probabilities = voice_probabilities(samples)
+    if not (stretches := _stretches(probabilities)):
+        return []
+    whole = _with_margins([(stretches[0][0], stretches[-1][1])], len(samples))
+    fits = whole[0][1] - whole[0][0] <= _most_samples(seconds)
+    return [
+        Piece(
+            samples[start:stop], start, float(probabilities[start // STEP : stop // STEP + 1].max())
+        )
+        for first, last in (whole if fits else _with_margins(stretches, len(samples)))
+        for start, stop in pairwise(_cuts(samples, first, last, seconds))
+    ]
 
 
 def split_audio(samples: np.ndarray, seconds: float) -> list[np.ndarray]:
-    """Pieces of at most `seconds`: one if it fits, or else one for each stretch between pauses."""
-    most = max(int(seconds * SAMPLE_RATE) // STEP, PAUSE_STEPS)
-    steps = len(samples) // STEP
-    if steps <= most:
+    """All of a recording, in pieces of at most `seconds`: one if it fits, or cut at its pauses."""
+    if len(samples) <= _most_samples(seconds):
         return [samples]
-    power, quiet = _loudness(samples)
-    edges = np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2)
-    pauses = [(start + stop) // 2 for start, stop in edges if start > 0 and stop < steps]
-    cuts = [0]
-    for stop in [*pauses, steps]:
-        while stop - cuts[-1] > most:  # no pause in time: take the quietest moment
-            first, last = cuts[-1] + most // 4, min(cuts[-1] + most, stop - most // 4)
-            cuts.append(first + int(power[first:last].argmin()))
-        if stop == steps or min(stop - cuts[-1], steps - stop) >= PAUSE_STEPS // 4:
-            cuts.append(stop)
-    bounds = [*(cut * STEP for cut in cuts[:-1]), len(samples)]
-    return [samples[start:stop] for start, stop in pairwise(bounds)]
+    stretches = _stretches(voice_probabilities(samples))
+    pauses = [(stop + start) // 2 for (_, stop), (start, _) in pairwise(stretches)]
+    return [
+        samples[start:stop]
+        for first, last in pairwise([0, *pauses, len(samples)])
+        for start, stop in pairwise(_cuts(samples, first, last, seconds))
+    ]
 
 
 def long_pieces(samples: np.ndarray, seconds: float) -> Iterator[np.ndarray]:
-    """As `split_audio`, with neighbours joined for as long as they fit."""
+    """As `speech_pieces`, with neighbours and their pause joined for as long as they fit."""
     start = stop = 0
-    for piece in split_audio(samples, seconds - STEP / SAMPLE_RATE):
-        if stop > start and stop - start + len(piece) > seconds * SAMPLE_RATE:
+    for piece in speech_pieces(samples, seconds):
+        end = piece.start + len(piece.samples)
+        if stop and end - start > seconds * SAMPLE_RATE:
             yield samples[start:stop]
-            start = stop
-        stop += len(piece)
-    yield samples[start:stop]
+            stop = 0
+        start, stop = start if stop else piece.start, end
+    if stop:
+        yield samples[start:stop]
+
+
+def _stretches(probabilities: np.ndarray) -> list[tuple[int, int]]:
+    """The first sample of each stretch of speech, and the one after its last."""
+    edges = np.flatnonzero(np.diff(probabilities >= LIKELY, prepend=False, append=False))
+    runs: list[list[int]] = []
+    for start, stop in edges.reshape(-1, 2).tolist():
+        if runs and start - runs[-1][1] < PAUSE_STEPS:
+            runs[-1][1] = stop
+        else:
+            runs.append([start, stop])
+    return [(a * STEP, b * STEP) for a, b in runs if probabilities[a:b].max() >= SURE]
+
+
+def _with_margins(stretches: list[tuple[int, int]], length: int) -> list[tuple[int, int]]:
+    before, after = int(BEFORE * SAMPLE_RATE), int(AFTER * SAMPLE_RATE)
+    return [(max(0, start - before), min(length, stop + after)) for start, stop in stretches]
+
+
+def _most_samples(seconds: float) -> float:
+    return max(seconds * SAMPLE_RATE, SHORTEST_STEPS * STEP)
+
+
+def _cuts(samples: np.ndarray, first: int, last: int, seconds: float) -> list[int]:
+    """From `first` to `last`, with the quietest moments between them if that is too long."""
+    cuts = [first]
+    while last - cuts[-1] > _most_samples(seconds):
+        most = int(_most_samples(seconds))
+        start, stop = cuts[-1] + most // 4, min(cuts[-1] + most, last - most // 4)
+        steps = samples[start : stop - (stop - start) % STEP].reshape(-1, STEP)
+        power = np.convolve(np.einsum("ij,ij->i", steps, steps), np.ones(3), "valid")
+        cuts.append(start + (int(power.argmin()) + 1) * STEP + STEP // 2)
+    return [*cuts, last]

@@ -1,5 +1,7 @@
 """Speech from Piper voices, for making data. Needs the `piper` extra, which is GPL-3.0."""
 
+import os
+
 import numpy as np
 from huggingface_hub import hf_hub_download
 
@@ -10,9 +12,10 @@ class PiperSpeaker:
     """One voice, such as `en_US-john-medium`. The same seed and calls give the same audio."""
 
     def __init__(self, voice: str, seed: int) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it reports home from its import on
         try:
             import onnxruntime
-            import piper
+            import piper_tts
         except ImportError:
             raise ValueError("making speech needs Piper: pip install piper-tts") from None
         if voice.count("-") != 2:
@@ -24,8 +27,8 @@ class PiperSpeaker:
         ]
         onnxruntime.disable_telemetry_events()
         onnxruntime.set_seed(seed)  # read when a model is loaded
-        self._voice = piper.PiperVoice.load(model, config)
-        self._config = piper.SynthesisConfig
+        self._voice = piper_tts.PiperVoice.load(model, config)
+        self._config = piper_tts.SynthesisConfig
 
     def speak(self, text: str, speed: float = 1.0, noise: float | None = None) -> np.ndarray:
         """Less `noise` than the voice's own gives clearer and less varied sounds and timing."""

@@ -1,10 +1,9 @@
 """What a dialogue set says that a test set's questions should be answered with."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from espnet_speechgpt.corpus.normalizer import Normalizer
 from espnet_speechgpt.instruct.dialogues import Dialogue
 from espnet_speechgpt.prompt.conversation import Exchange
 
@@ -16,7 +15,7 @@ class Case(NamedTuple):
 
 class AnswerKey:
     def __init__(
-        self, dialogues: Iterable[Dialogue], asked: Iterable[str], normalize: Normalizer
+        self, dialogues: Iterable[Dialogue], asked: Iterable[str], normalize: Callable[[str], str]
     ) -> None:
         self._normalize = normalize
         # For each question, its answers after each history.

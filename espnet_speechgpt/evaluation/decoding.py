@@ -56,7 +56,7 @@ class SetDecoder:
         generator: "Generator | None" = None,
     ) -> None:
         self._engine, self._manifest = engine, engine.manifest
-        self._generator, self._normalize = generator, engine.manifest.normalizer
+        self._generator, self._normalize = generator, engine.manifest.normalizer.spoken
         self._voice = engine.folder.voice_index(engine.manifest.voice)
         utterances = {utterance.id: utterance for utterance in corpus}
         self._items = [_Item(id, text, utterances.get(id)) for id, text in transcripts.items()]

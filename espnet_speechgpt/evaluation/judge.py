@@ -1,6 +1,5 @@
 """Whisper, as the judge of speech."""
 
-import re
 from collections.abc import Sequence
 from itertools import batched, islice
 from typing import Any
@@ -17,14 +16,12 @@ from transformers import (
 from espnet_speechgpt.artefacts.pretrained import load_pretrained
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.pauses import split_audio
-from espnet_speechgpt.devices import keep_freed_memory, pick_device, pick_dtype
+from espnet_speechgpt.devices import pick_device, pick_dtype
 from espnet_speechgpt.evaluation.settings import JudgeSettings
 
 WINDOW_SECONDS = 30  # Whisper hears no more at once
 TOKENS_PER_SECOND = 12  # twice fast speech; stops the loops that Whisper falls into on noise
 BATCH_SIZE = 8
-# With its signs: kept only from the digits after a "$", Whisper writes "$" to the end.
-NUMERAL = re.compile(" ?[0-9$£€¥%]+")
 
 
 def _attend_by_products(
@@ -48,44 +45,27 @@ class Judge:
         self._model = load_pretrained(WhisperForConditionalGeneration, settings.model, dtype=dtype)
         self._model.to(where)
         if (where.type, dtype) == ("cpu", torch.bfloat16):
-            keep_freed_memory()
             AttentionInterface.register("by_products", _attend_by_products)
             AttentionMaskInterface.register("by_products", AttentionMaskInterface()["sdpa"])
             self._model.set_attn_implementation("by_products")
-        self._processor = WhisperProcessor.from_pretrained(settings.model)
+        self._processor = WhisperProcessor.from_pretrained(settings.model, trust_remote_code=False)
         config = self._model.generation_config
         multilingual = getattr(config, "is_multilingual", False)
         self._task = {"language": language, "task": "transcribe"} if multilingual else {}
-        self._suppressed = list(config.suppress_tokens or [])
-        tokenizer = self._processor.tokenizer
-        ids = list(tokenizer.get_vocab().values())
-        texts = tokenizer.batch_decode([[id] for id in ids])
-        self._numerals = [
-            id for id, text in zip(ids, texts, strict=True) if NUMERAL.fullmatch(text)
-        ]
 
-    def transcribe(self, clips: Sequence[np.ndarray], spell_numbers: bool) -> list[str]:
-        """With `spell_numbers`, Whisper can't write "7" where the reference has "seven"."""
+    def transcribe(self, clips: Sequence[np.ndarray]) -> list[str]:
         groups = [split_audio(clip, WINDOW_SECONDS) if len(clip) else [] for clip in clips]
         batches = batched((piece for group in groups for piece in group), BATCH_SIZE)
-        texts = (text for batch in batches for text in self._hear(list(batch), spell_numbers))
+        texts = (text for batch in batches for text in self._hear(list(batch)))
         return [" ".join(islice(texts, len(group))) for group in groups]
 
     @torch.inference_mode()
-    def _hear(self, pieces: list[np.ndarray], spell_numbers: bool) -> list[str]:
+    def _hear(self, pieces: list[np.ndarray]) -> list[str]:
         inputs = self._processor(pieces, sampling_rate=SAMPLE_RATE, return_tensors="pt")
         limits = [16 + TOKENS_PER_SECOND * len(piece) // SAMPLE_RATE for piece in pieces]
-        ids = self._model.generate(
-            inputs.input_features.to(self._model.device, self._model.dtype),
-            max_new_tokens=max(limits),
-            suppress_tokens=self._suppressed + (self._numerals if spell_numbers else []),
-            **self._task,
-        )
-        texts = []
-        for piece, row, limit in zip(pieces, ids, limits, strict=True):
-            ended = int((row != self._model.generation_config.pad_token_id).sum()) < limit
-            if spell_numbers and not ended:  # kept from "47", it may write "F F F" without end
-                texts += self._hear([piece], spell_numbers=False)
-            else:  # cut as it would be alone
-                texts.append(self._processor.decode(row[:limit], skip_special_tokens=True).strip())
-        return texts
+        features = inputs.input_features.to(self._model.device, self._model.dtype)
+        ids = self._model.generate(features, max_new_tokens=max(limits), **self._task)
+        return [  # each cut as it would be alone
+            self._processor.decode(row[:limit], skip_special_tokens=True).strip()
+            for row, limit in zip(ids, limits, strict=True)
+        ]

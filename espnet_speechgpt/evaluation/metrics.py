@@ -6,20 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from espnet_speechgpt.corpus.words import split_words
+
 RESAMPLES, CONFIDENCE = 1000, 0.95
 
 type Parts = Sequence[tuple[float, float]]  # what each item adds above the line, and below it
-
-
-def words(text: str) -> list[str]:
-    return text.split()
 
 
 def characters(text: str) -> list[str]:
     return list("".join(text.split()))
 
 
-METRICS = {"wer": words, "cer": characters}
+METRICS = {"wer": split_words, "cer": characters}
 
 
 class Score(NamedTuple):

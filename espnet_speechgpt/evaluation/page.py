@@ -14,8 +14,8 @@ import numpy as np
 import soundfile
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
-from espnet_speechgpt.corpus.normalizer import Normalizer
 from espnet_speechgpt.evaluation.charts import Curve, curves
+from espnet_speechgpt.evaluation.comparing import Comparer
 from espnet_speechgpt.evaluation.report import TITLES, Report
 from espnet_speechgpt.evaluation.scoring import Record, parts_of
 
@@ -50,9 +50,9 @@ def render(
     legend = '<b class="train">Training</b> and <b class="valid">validation</b>, on a log scale.'
     body += _section("Training", legend, _figures(_training_charts(trainings)))
     body += _section("Codebook use", "", _figures(_codebook_charts(sets, num_units)))
-    normalize = Normalizer(**report.settings["normalizer"])
+    comparer = report.comparer()
     examples = [
-        _examples(f"{name}: {TITLES[measure]}", _records(files, measure), files, normalize)
+        _examples(f"{name}: {TITLES[measure]}", _records(files, measure), files, comparer)
         for name, files in sets.items()
         for measure in TITLES
         if measure in report.sets[name]
@@ -123,9 +123,9 @@ def _codebook_charts(sets: dict[str, SetFiles], num_units: int) -> Iterator[tupl
             yield title, curves({"train": curve}, "units, from the commonest")
 
 
-def _examples(title: str, records: list[Record], files: SetFiles, normalize: Normalizer) -> str:
+def _examples(title: str, records: list[Record], files: SetFiles, comparer: Comparer) -> str:
     def badness(record: Record) -> tuple[float, float]:
-        parts = parts_of(record, normalize, ["cer"])
+        parts = parts_of(record, comparer, ["cer"])
         errors, length = parts.get("cer", (0, 1))
         return 1 - parts.get("accuracy", (1, 1))[0], errors / max(1, length)
 

@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from espnet_speechgpt.artefacts.versioned import write_versioned
 from espnet_speechgpt.artefacts.whole import write_text
+from espnet_speechgpt.corpus.normalizer import Normalizer
+from espnet_speechgpt.evaluation.comparing import Comparer
 from espnet_speechgpt.evaluation.metrics import CONFIDENCE, RESAMPLES
 
 FORMAT_VERSION = 1
@@ -62,13 +64,18 @@ class Report:
         write_versioned(expdir / "results.json", FORMAT_VERSION, vars(self))
         write_text(expdir / "RESULTS.md", self.markdown())
 
+    def comparer(self) -> Comparer:
+        return Comparer(Normalizer(**self.settings["normalizer"]))
+
     def method(self) -> str:
+        normalizer = "Whisper's English" if self.comparer().is_whispers else "the general"
         shown = ("temperature", "top_k", "top_p", "seed", "beam", "ctc_weight")
-        sampling = ", ".join(f"{name} {self.settings['sampling'][name]:g}" for name in shown)
+        sampling = ", ".join(f"{name} {self.settings['sampling'][name]}" for name in shown)
         return (
             f"Decoded with `{self.model}`, at precision {self.settings['precision']}, {sampling}. "
-            f"`{self.judge}` judged the speech. In brackets are {CONFIDENCE:.0%} intervals, from "
-            f"{RESAMPLES} resamples of the utterances."
+            f"`{self.judge}` judged the speech, and texts went through {normalizer} normaliser. "
+            f"In brackets are {CONFIDENCE:.0%} intervals, from {RESAMPLES} resamples of the "
+            "utterances."
         )
 
     def table(self, name: str) -> list[list[str]]:

@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import batched
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import soundfile
 
 from espnet_speechgpt.cluster.progress import PROGRESS
-from espnet_speechgpt.corpus.normalizer import Normalizer
+from espnet_speechgpt.evaluation.comparing import Comparer
 from espnet_speechgpt.evaluation.metrics import METRICS, Parts, edits, ratio
 from espnet_speechgpt.evaluation.report import SCORES
 
@@ -22,14 +21,13 @@ if TYPE_CHECKING:
 
 type Record = dict[str, Any]
 
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana and Han
 log = logging.getLogger(__name__)
 
 
 def score_set(
     decoded: Path,
     judge: Callable[[], "Judge"],
-    normalize: Normalizer,
+    comparer: Comparer,
     metrics: Sequence[str],
     folder: Path,
 ) -> None:
@@ -42,21 +40,17 @@ def score_set(
                 record.setdefault("hypothesis", record["text"])
         if spoken := [record for record in records if "audio" in record]:
             log.info("%s%s: judging %d clips", PROGRESS, path.stem, len(spoken))
-            wanted = (r.get("reference", r.get("contains")) or "" for r in records)
-            spell_numbers = not any(letter.isdigit() for text in wanted for letter in text)
             for batch in batched(spoken, 64):
                 clips = [soundfile.read(decoded / r["audio"], dtype="float32")[0] for r in batch]
-                for record, heard in zip(
-                    batch, judge().transcribe(clips, spell_numbers), strict=True
-                ):
+                for record, heard in zip(batch, judge().transcribe(clips), strict=True):
                     record["hypothesis"] = heard
         lines = [json.dumps(record, ensure_ascii=False) + "\n" for record in records]
         (folder / path.name).write_text("".join(lines), encoding="utf-8")
-        scores[path.stem] = summarize(records, normalize, metrics)
+        scores[path.stem] = summarize(records, comparer, metrics)
     (folder / SCORES).write_text(json.dumps(scores, indent=2))
 
 
-def summarize(records: list[Record], normalize: Normalizer, metrics: Sequence[str]) -> Record:
+def summarize(records: list[Record], comparer: Comparer, metrics: Sequence[str]) -> Record:
     """Rates are in percent. Each score's interval is under `intervals`."""
     summary: Record = {"utterances": len(records)}
     if "finish_reason" in records[0]:
@@ -66,7 +60,7 @@ def summarize(records: list[Record], normalize: Normalizer, metrics: Sequence[st
         shares = [count / counts.total() for count in counts.values()]
         summary["used"] = len(counts)
         summary["perplexity"] = math.exp(-sum(share * math.log(share) for share in shares))
-    each, intervals = [parts_of(record, normalize, metrics) for record in records], {}
+    each, intervals = [parts_of(record, comparer, metrics) for record in records], {}
     for name in each[0]:
         parts: Parts = [found[name] for found in each]
         shown = math.exp if name == "perplexity" else lambda share: 100 * share
@@ -76,29 +70,20 @@ def summarize(records: list[Record], normalize: Normalizer, metrics: Sequence[st
 
 
 def parts_of(
-    record: Record, normalize: Normalizer, metrics: Sequence[str]
+    record: Record, comparer: Comparer, metrics: Sequence[str]
 ) -> dict[str, tuple[float, float]]:
     """What one record adds to each score. Its keys say which scores it has."""
     parts: dict[str, tuple[float, float]] = {}
-    hypothesis = normalize(record.get("hypothesis") or "")  # a missing one is all deletions
+    hypothesis = record.get("hypothesis") or ""  # a missing one is all deletions
     if "reference" in record:
-        reference = normalize(record["reference"] or "")
-        parts |= {name: edits(reference, hypothesis, METRICS[name]) for name in metrics}
+        pair = list(map(comparer.normalize, (record["reference"] or "", hypothesis)))
+        parts |= {name: edits(pair[0], pair[1], METRICS[name]) for name in metrics}
     if "answers" in record:
-        parts["accuracy"] = normalize(record["text"]) in map(normalize, record["answers"]), 1
+        parts["accuracy"] = any(comparer.equal(record["text"], a) for a in record["answers"]), 1
     if "contains" in record:
-        parts["accuracy"] = _contains(hypothesis, normalize(record["contains"])), 1
+        parts["accuracy"] = comparer.holds(hypothesis, record["contains"]), 1
     if "margin" in record:
         parts["accuracy"] = (1 + (record["margin"] > 0) - (record["margin"] < 0)) / 2, 1
     if "nats" in record:
         parts["perplexity"] = record["nats"], record["tokens"]
     return parts
-
-
-def _contains(text: str, answer: str) -> bool:
-    """As whole words: "no" is not in "Norway"."""
-    return (
-        answer in text
-        if _UNSPACED.search(answer)
-        else bool(answer) and f" {answer} " in f" {text} "
-    )

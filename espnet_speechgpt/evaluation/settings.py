@@ -41,6 +41,7 @@ class EvaluationSettings(Settings):
     counts: Counts = Counts()
     counts_by_set: dict[str, Counts] = Field(default_factory=dict)  # in place of `counts`
     precision: DecodingPrecision = "auto"
+    seed: int = Field(0, ge=0, lt=2**63)  # for a model that has none of its own
     judge: JudgeSettings = JudgeSettings()
     # Benchmarks, each by a name of your choice.
     questions: dict[SetName, DataPath] = Field(default_factory=dict)
@@ -81,6 +82,7 @@ class DecodingOrders(Settings):
 
     model: Path
     defaults: dict[str, Any]  # in place of the model's voice and sampling
+    seed: int
     precision: DecodingPrecision
     what: TestSetOrders | BenchmarkOrders
 

@@ -15,12 +15,7 @@ from espnet_speechgpt.vocoder.generator import UnitTiming
 from espnet_speechgpt.zoo.vocoder_folder import VocoderFolder
 
 STEPS, BATCH, MOST_UNITS, RATE = 400, 16, 200, 3e-3
-FITTED: dict[str, Any] = {
-    "unit_width": 64,
-    "voice_width": 1,
-    "duration_channels": 64,
-    "keep_pace": True,
-}
+FITTED: dict[str, Any] = {"unit_width": 64, "voice_width": 1, "duration_channels": 64}
 log = logging.getLogger(__name__)
 
 type Timing = tuple[dict[str, Any], dict[str, torch.Tensor]]  # `timing_conf`, and its weights

@@ -5,6 +5,7 @@ import shutil
 import string
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from transformers import GenerationConfig
 
@@ -48,7 +49,7 @@ def export_lm(model: Parts, what: str, folder: Path) -> None:
     ends = _end_ids(template, manifest.tasks)
     config, sampling = read_config(source), manifest.sampling
     config.eos_token_id = ends[0] if ends else None
-    config.save_pretrained(folder)
+    _write_config(config, folder)
     drawing = sampling.model_dump(include={"temperature", "top_k", "top_p"})
     GenerationConfig(
         bos_token_id=config.bos_token_id,
@@ -64,6 +65,17 @@ def export_lm(model: Parts, what: str, folder: Path) -> None:
     (folder / PROMPTS).write_text(json.dumps(prompts, indent=2, ensure_ascii=False), "utf-8")
 
 
+def _write_config(config: Any, folder: Path) -> None:
+    """Under transformers 4's names too: it passes over the new ones, and takes its own defaults."""
+    config.save_pretrained(folder)
+    values = json.loads((path := folder / "config.json").read_bytes())
+    scaling = dict(config.rope_parameters)
+    values["rope_theta"] = scaling.pop("rope_theta")
+    values["rope_scaling"] = None if scaling["rope_type"] == "default" else scaling
+    values["torch_dtype"] = values.get("dtype")
+    path.write_text(json.dumps(values, indent=2, sort_keys=True) + "\n")
+
+
 def _end_ids(template: Template, tasks: list[Task]) -> list[int]:
     """Tokens that end a reply, and come nowhere else in one. llama.cpp takes only the first."""
     vocabulary = template.vocabulary
@@ -77,8 +89,9 @@ def _end_ids(template: Template, tasks: list[Task]) -> list[int]:
 
 
 def _prompt(template: Template, manifest: Manifest, task: Task) -> str:
-    """With `{text}` or `{speech}` to fill in. The tokenizer adds the start token."""
-    contents = {SPEECH: [0], "text": "{text}", "instruction": manifest.instructions.get(task, "")}
+    """With slots such as `{text}` to fill in. The tokenizer adds the start token."""
+    instruction = manifest.instructions.get(task, "{instruction}")
+    contents = {SPEECH: [0], "text": "{text}", "instruction": instruction}
     asked = [Span(name, contents[name]) for name in SPANS[task][0]]  # type: ignore[arg-type]
     ids = template.prompt(Request(task, asked)) + template.replies[task].opening
     vocabulary = template.vocabulary

@@ -32,22 +32,24 @@ def import_model(sources: Sources, folder: Path) -> None:
     base = _add_units(sources, folder)
     codebook = Codebook.read(folder / CODEBOOK)
     manifest = Manifest.read(base.path) if base and base.has(LM) else None
-    voice = manifest.voice if manifest else None
+    voice, voices = (manifest.voice, manifest.voices) if manifest else (None, None)
     if sources.vocoder:
         log.info("converting the vocoder")
         timing = partial(_timing, sources, base, voice, codebook)
         named = sources.vocoder, sources.vocoder_config, sources.speakers
         import_vocoder(*named, timing, codebook, folder / VOCODER)
         write_origins(folder / VOCODER, [_origin("vocoder", sources.vocoder)])
-        voice = None
+        voice = voices = None
     elif base and base.has(VOCODER) and sources.wants("vocoder"):
         assembly.copy_part(base.path / VOCODER, folder / VOCODER)
     if sources.lm:
         manifest = _add_lm(sources.lm, sources.adapter, codebook, folder)
     elif base and manifest and sources.wants("lm"):
         assembly.add_lm(folder, base.path / LM)
+    assembly.add_checksums(folder)
     if manifest and (folder / LM).exists():
-        assembly.add_manifest(folder, manifest.model_copy(update={"voice": voice}))
+        chosen = {"voice": voice, "voices": voices}
+        assembly.add_manifest(folder, manifest.model_copy(update=chosen))
     Parts(folder)
 
 

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM, GenerationConfig, LlamaTokenizer
 from espnet_speechgpt.artefacts.pickles import read_checkpoint
 from espnet_speechgpt.artefacts.pretrained import read_config
 from espnet_speechgpt.artefacts.weights import check_same_names, read_weights
+from espnet_speechgpt.corpus.normalizer import Normalizer
 from espnet_speechgpt.foreign.adapters import Adapter
 from espnet_speechgpt.lm.families import check_backbone
 from espnet_speechgpt.lm.weight_files import write_weights
@@ -62,7 +63,7 @@ def import_lm(source: Path, adapter: Adapter | None, codebook: Codebook, folder:
     text = TemplateText.load("released").model_copy(update={"markers": vocabulary.layout.markers})
     Template(text, vocabulary).save(folder)
     write_yaml(folder / "config.yaml", {"lm": "unit_llm", "lm_conf": {}})
-    return _manifest(list(Task) if "[SpeechGPT]" in text.markers else [Task.CONTINUATION])
+    return _manifest(list(text.tasks) if "[SpeechGPT]" in text.markers else [Task.CONTINUATION])
 
 
 def _read_vocabulary(source: Path, codebook: Codebook) -> Vocabulary:
@@ -114,6 +115,7 @@ def _manifest(tasks: list[Task]) -> Manifest:
         instructions={Task.ASR: "Recognize this speech.", Task.TTS: "Read this sentence aloud."},
         trained_with_ctc=False,
         normalize_text=False,
+        normalizer=Normalizer(language="en"),
         piece_seconds=10,
         piece_characters=200,
         piece_units=400,

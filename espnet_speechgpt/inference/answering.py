@@ -6,8 +6,10 @@ from itertools import chain
 
 import numpy as np
 
-from espnet_speechgpt.corpus.pauses import trim_pauses
+from espnet_speechgpt.corpus.pauses import Piece
+from espnet_speechgpt.errors import RequestError
 from espnet_speechgpt.inference.engine import Engine
+from espnet_speechgpt.inference.instructions import task_of
 from espnet_speechgpt.inference.memory import Memory
 from espnet_speechgpt.inference.reply import Event, Reply, Usage, final_reply
 from espnet_speechgpt.inference.streams import Speaker, Voice, hear, speak
@@ -16,6 +18,7 @@ from espnet_speechgpt.prompt.conversation import (
     SPEECH,
     Exchange,
     Request,
+    Span,
     Task,
     spans,
 )
@@ -75,7 +78,9 @@ class _Answer:
         self, engine: Engine, question: Question, voice: Voice | None, sampling: Sampling
     ) -> None:
         self._engine, self._question, self._sampling = engine, question, sampling
-        self._voice, self._speaker = voice, Speaker(engine, voice) if voice else None
+        self._voice = voice
+        self._speaker = Speaker(engine, voice) if voice else None  # of a reply that holds speech
+        self._has_transcript = question.clip is not None
         self._texts = {"transcript": "", "text": ""}  # by `Event`'s field
         self._audio: list[np.ndarray] = []
         self._cut = False
@@ -84,24 +89,37 @@ class _Answer:
 
     def prepare(self) -> Iterator[Event]:
         engine, text, clip = self._engine, self._question.text, self._question.clip
+        task = CHAIN_TASK_FOR[clip is not None, self._voice is not None]
         if text is not None and clip is not None:
-            yield from self._transcribe(clip, text, "text")
-            self.is_spoken_apart = self._voice is not None
-            return
-        engine.require(CHAIN_TASK_FOR[clip is not None, self._voice is not None])
-        # A microphone is open before and after the question, which a corpus's clips are not.
-        clip = None if clip is None else trim_pauses(clip)
+            task, self._speaker = task_of(text, engine.manifest), None
+            if self._voice:
+                engine.require(Task.TTS)
+        engine.require(task)
         if clip is None:
-            prompt = spans(text=text or "")
-        elif len(engine.pieces(clip)) == 1:
-            prompt = spans(speech=engine.units(clip))
+            self._ask(task, spans(text=text or ""))
+        elif not (pieces := engine.speech_in(clip)):  # any answer to noise would be made up
+            self._speaker = None
+        elif task == Task.ASR:
+            self._has_transcript = False
+            yield from self._transcribe(pieces, "text", text)
+        elif len(pieces) == 1:
+            typed = spans(instruction=text) if text else []
+            self._ask(task, typed + spans(speech=engine.units(pieces[0].samples)))
+        elif text:
+            raise RequestError(
+                f"this model takes at most {engine.piece_seconds:.1f} s of speech with an "
+                "instruction: shorten the recording"
+            )
         else:  # too long to hear at once, so it is asked as its transcript
-            yield from self._transcribe(clip, engine.manifest.instructions[Task.ASR], "transcript")
-            prompt = spans(text=self._texts["transcript"])
-            if not self._texts["transcript"]:  # no model has been asked an empty text
-                prompt = spans(speech=engine.units(engine.pieces(clip)[0]))
-        request = Request(CHAIN_TASK_FOR[prompt[0].name == SPEECH, self._voice is not None], prompt)
-        engine.require(request.task)
+            yield from self._transcribe(pieces, "transcript")
+            if transcript := self._texts["transcript"]:
+                self._ask(CHAIN_TASK_FOR[False, self._voice is not None], spans(text=transcript))
+            else:
+                self._speaker = None
+
+    def _ask(self, task: Task, prompt: list[Span]) -> None:
+        engine, request = self._engine, Request(task, prompt)
+        engine.require(task)
         # History gives way to the question, and to the longest reply that the model has seen.
         template = engine.decoder.template
         spare = engine.decoder.context(self._sampling) - len(template.prompt(request))
@@ -121,21 +139,23 @@ class _Answer:
 
     def finish(self, usage: Usage | None = None) -> Iterator[Event]:
         text, transcript = self._texts["text"], self._texts["transcript"]
-        if self._voice and self.is_spoken_apart:
+        if self._voice and (self.is_spoken_apart or not self._speaker):
             for audio, cut, _ in speak(self._engine, text, self._voice, self._sampling):
                 self._cut |= cut
                 yield self._say(audio)
         reply = Reply(
             text,
             np.concatenate(self._audio) if self._audio else None,
-            transcript if self._question.text is None else None,
+            transcript if self._has_transcript else None,
             "length" if self._cut else "stop",
             usage=usage,
         )
         yield Event(reply=reply)
 
-    def _transcribe(self, clip: np.ndarray, instruction: str, field: str) -> Iterator[Event]:
-        for segment in hear(self._engine, clip, instruction, self._sampling):
+    def _transcribe(
+        self, pieces: list[Piece], field: str, instruction: str | None = None
+    ) -> Iterator[Event]:
+        for segment in hear(self._engine, pieces, self._sampling, instruction):
             self._cut |= segment.cut
             yield from self._write(field, join_clauses([self._texts[field], segment.text]))
 

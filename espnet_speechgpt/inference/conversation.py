@@ -10,7 +10,7 @@ from espnet_speechgpt.inference.engine import Engine
 from espnet_speechgpt.inference.memory import Memory
 from espnet_speechgpt.inference.reply import Event, Reply, final_reply
 from espnet_speechgpt.inference.streams import CHUNK_UNITS, Voice
-from espnet_speechgpt.prompt.conversation import Exchange
+from espnet_speechgpt.prompt.conversation import Exchange, written_question
 
 MAX_CHARACTERS = 100_000
 log = logging.getLogger(__name__)
@@ -70,11 +70,7 @@ class Conversation:
             None if audio is None else load_audio(audio),
             [Exchange(*turn) for turn in self.turns],
         )
-        if (
-            len(self.turns) == 1
-            and settings.max_history is None
-            and not self._engine.manifest.history_tokens
-        ):
+        if len(self.turns) == 1 and self._engine.manifest.forgets(settings):
             log.warning("this model was trained on single turns: set max_history to show it more")
         self._stop()
         spoken = Voice(speaker, chunk_units) if reply == "speech" else None
@@ -89,8 +85,8 @@ class Conversation:
 
 def _keeping(events: Iterator[Event], text: str | None, turns: list[Exchange]) -> Generator[Event]:
     for event in events:
-        if reply := event.reply:
-            turns.append(Exchange(text or reply.transcript or "", reply.text or ""))
+        if (reply := event.reply) and not reply.heard_nothing:
+            turns.append(Exchange(written_question(text, reply.transcript), reply.text or ""))
         yield event
 
 

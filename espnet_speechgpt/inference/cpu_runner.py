@@ -45,7 +45,9 @@ class CpuRunner:
         self._head = empty_matrices(precision, 1, *shape)
         head = embeddings if config.tie_word_embeddings else _read(files, "lm_head.weight", shape)
         store(self._head, 0, head, None)
-        if not any(Path(forward.stats.cache_path).glob("*.nbc")):
+        if unused := sorted(files.unread):
+            raise ValueError(f"{unused[0]} in {folder} doesn't fit its config and vocabulary")
+        if not (kept := forward.stats.cache_path) or not any(Path(kept).glob("*.nbc")):
             log.info("compiling the LM's kernels for this CPU, once")
         self._preamble = self.template.preamble(Task.TEXT_TO_TEXT).ids
 

@@ -1,6 +1,7 @@
 """Batched decoding, held to the reply grammar."""
 
 import math
+import secrets
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -104,6 +105,7 @@ class Decoder:
                 if score <= best_score:
                     break
                 (grammar := beam[parent][1].fork()).advance(option.token)
+                grammar.transcript_score = score
                 if grammar.finished:
                     best, best_score = grammar, score
                 else:
@@ -131,7 +133,8 @@ class Decoder:
         grammar = ReplyGrammar(self.template, request.task, limits)
         prompt += grammar.forced + continued
         grammar.forced = []
-        return prompt, _Stream(grammar, torch.Generator().manual_seed(sampling.seed))
+        seed = secrets.randbits(63) if sampling.seed is None else sampling.seed
+        return prompt, _Stream(grammar, torch.Generator().manual_seed(seed))
 
     def _speller(
         self, request: Request, prompt: list[int], states: torch.Tensor, weight: float
@@ -166,7 +169,8 @@ class Decoder:
     ) -> int:
         allowed = self._allowed(choice, logits, first)
         if choice.slot == "transcript":
-            _, token, stream.speller = options(allowed, stream.speller, 1)[0]
+            gain, token, stream.speller = options(allowed, stream.speller, 1)[0]
+            stream.grammar.transcript_score += gain
         else:
             token = first + sample(allowed, sampling, stream.generator)
         stream.grammar.advance(token)

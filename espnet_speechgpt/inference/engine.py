@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import batched, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +12,9 @@ import torch
 
 from espnet_speechgpt.artefacts.pretrained import read_config
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
-from espnet_speechgpt.corpus.pauses import is_silent, split_audio
+from espnet_speechgpt.corpus.pauses import Piece, speech_pieces, split_audio
 from espnet_speechgpt.devices import pick_dtype
+from espnet_speechgpt.errors import RequestError
 from espnet_speechgpt.inference.reply import Reply
 from espnet_speechgpt.lm.families import check_backbone
 from espnet_speechgpt.prompt.conversation import Request, Task, spans
@@ -73,7 +74,7 @@ class Engine:
         from espnet_speechgpt.inference.runner import PlainRunner
 
         precision = str(self._dtype).removeprefix("torch.")
-        if self._device.type == "cpu" and self.folder.lm_config["lm"] == "unit_llm":
+        if self._device.type == "cpu" and self.folder.lm_config.lm == "unit_llm":
             from espnet_speechgpt.inference.cpu_runner import CpuRunner, can_run
 
             check_backbone(config := read_config(folder), folder)
@@ -96,7 +97,7 @@ class Engine:
         self, clips: Sequence[np.ndarray], instructions: Sequence[str], sampling: Sampling
     ) -> list[Reply]:
         groups = [
-            [self.to_transcribe(p, instruction) for p in self.pieces(clip) if not is_silent(p)]
+            [self.to_transcribe(piece.samples, instruction) for piece in self.speech_in(clip)]
             for clip, instruction in zip(clips, instructions, strict=True)
         ]
         return [
@@ -121,9 +122,9 @@ class Engine:
         return Request(Task.ASR, spans(instruction=instruction, speech=self.units(piece)))
 
     def to_speak(self, text: str, instruction: str) -> list[Request]:
-        pieces = split_text(text, self.manifest.piece_characters)
-        if self.manifest.normalize_text:
-            pieces = list(filter(None, map(self.manifest.normalizer, pieces)))
+        manifest = self.manifest
+        read = partial(manifest.normalizer.to_read, normalized=manifest.normalize_text)
+        pieces = split_text(text, manifest.piece_characters, read)
         return [Request(Task.TTS, spans(instruction=instruction, text=piece)) for piece in pieces]
 
     def resynthesize(self, clip: np.ndarray, voice: int) -> Reply:
@@ -132,7 +133,7 @@ class Engine:
 
     def continue_speech(self, clip: np.ndarray, voice: int, sampling: Sampling) -> Reply:
         self.require(Task.CONTINUATION)
-        *earlier, last = (self.units(piece) for piece in self.pieces(clip))
+        *earlier, last = map(self.units, split_audio(clip, self.piece_seconds))
         request = Request(Task.CONTINUATION, [], tuple(last))
         (grammar,) = self.decoder([request], sampling, MIN_CONTINUATION)
         audio = self.vocode([*earlier, last + grammar.speeches()[0]], voice)
@@ -160,8 +161,14 @@ class Engine:
             self._heard[key] = self.extractor(clip).units
         return self._heard[key]
 
-    def pieces(self, clip: np.ndarray) -> list[np.ndarray]:
-        return split_audio(clip, PIECE_SLACK * self.manifest.piece_seconds)
+    @property
+    def piece_seconds(self) -> float:
+        """The most that the model hears at once."""
+        return PIECE_SLACK * self.manifest.piece_seconds
+
+    def speech_in(self, clip: np.ndarray) -> list[Piece]:
+        """A microphone is open before and after the speech, which a corpus's clips are not."""
+        return speech_pieces(clip, self.piece_seconds)
 
     def decode(self, groups: list[list[Request]], sampling: Sampling) -> list[list[ReplyGrammar]]:
         requests = [request for group in groups for request in group]
@@ -173,7 +180,7 @@ class Engine:
 
     def require(self, task: Task) -> None:
         if task not in self.manifest.tasks:
-            raise ValueError(
+            raise RequestError(
                 f"this model was not trained for {task}, only for {', '.join(self.manifest.tasks)}"
             )
 

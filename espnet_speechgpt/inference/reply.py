@@ -29,11 +29,16 @@ class Reply:
     sample_rate: int = SAMPLE_RATE
     usage: Usage | None = field(default=None, repr=False)  # of an answer to a question
 
+    @property
+    def heard_nothing(self) -> bool:
+        """Whether the question was a recording without speech, and so has no answer."""
+        return self.transcript == "" and not self.text
+
     def __str__(self) -> str:
         return self.text or ""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the audio as WAV, or as FLAC if the name says so."""
+        """Write the audio as the name says: WAV, FLAC, MP3, Ogg Vorbis or Opus."""
         if self.audio is None:
             raise ValueError("this reply has no audio to save")
         write_audio(Path(path), self.audio)

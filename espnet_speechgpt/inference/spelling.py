@@ -41,6 +41,8 @@ class Speller:
         candidates = torch.cat([likeliest, self._likely]).unique()
         candidates = candidates[logits[candidates].isfinite()]
         scores, states = self._scorer(self._prefix, candidates.numpy(), self._state)
+        # ESPnet leaves the frames that are too early for this prefix unset, and later adds them up.
+        states[:, : max(0, len(self._prefix) - 2)] = self._scorer.logzero
         from_lm = logits.log_softmax(0)[candidates].numpy()
         gains = (1 - self._weight) * from_lm + self._weight * (scores - self._score)
         return [

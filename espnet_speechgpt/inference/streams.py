@@ -1,13 +1,13 @@
 """Text and audio, taken from a reply while it is being decoded."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
-from espnet_speechgpt.corpus.pauses import is_silent
+from espnet_speechgpt.corpus.pauses import Piece
 from espnet_speechgpt.inference.engine import Engine
 from espnet_speechgpt.inference.reply import Usage
 from espnet_speechgpt.prompt.conversation import Task
@@ -37,6 +37,9 @@ class Segment(NamedTuple):
     end: float
     text: str
     cut: bool  # by a limit
+    tokens: list[int]
+    score: float  # their log-probability, with that of the transcript's end
+    voice_probability: float
 
 
 class Speaker:
@@ -71,10 +74,10 @@ class Speaker:
 
 def speak(engine: Engine, text: str, voice: Voice, sampling: Sampling) -> Iterator[Chunk]:
     """`Engine.synthesize`, in chunks."""
-    engine.require(Task.TTS)
     requests = engine.to_speak(text, engine.manifest.instructions[Task.TTS])
     read = made = 0
     for request in requests:
+        engine.require(request.task)
         speaker = Speaker(engine, voice)
         read += len(engine.decoder.template.prompt(request))
         for (grammar,) in engine.decoder.steps([request], sampling):
@@ -86,14 +89,16 @@ def speak(engine: Engine, text: str, voice: Voice, sampling: Sampling) -> Iterat
 
 
 def hear(
-    engine: Engine, clip: np.ndarray, instruction: str, sampling: Sampling
+    engine: Engine, pieces: Iterable[Piece], sampling: Sampling, instruction: str | None = None
 ) -> Iterator[Segment]:
     """`Engine.transcribe`, piece by piece."""
     engine.require(Task.ASR)
-    end = 0
-    for piece in engine.pieces(clip):
-        start, end = end, end + len(piece)
-        if not is_silent(piece):
-            (grammar,) = engine.decoder([engine.to_transcribe(piece, instruction)], sampling)
-            text = grammar.text("transcript")
-            yield Segment(start / SAMPLE_RATE, end / SAMPLE_RATE, text, bool(grammar.cut))
+    instruction = instruction or engine.manifest.instructions[Task.ASR]
+    for samples, first, voice_probability in pieces:
+        (grammar,) = engine.decoder([engine.to_transcribe(samples, instruction)], sampling)
+        text = grammar.text("transcript")
+        start, end = first / SAMPLE_RATE, (first + len(samples)) / SAMPLE_RATE
+        tokens = engine.decoder.template.vocabulary.encode_words(text)
+        yield Segment(
+            start, end, text, bool(grammar.cut), tokens, grammar.transcript_score, voice_probability
+        )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 
 from espnet_speechgpt.corpus.normalizer import Normalizer
+from espnet_speechgpt.instruct.dialogues import instruction_and_input
 from espnet_speechgpt.instruct.pairs import Pair
 from espnet_speechgpt.instruct.settings import SampleSettings
 from espnet_speechgpt.instruct.spoken import SpokenDialogue, SpokenExchange
@@ -43,6 +44,7 @@ class Builder:
                 yield [Turn(Task.ASR, prompt, spans(transcript=text))]
             else:
                 instruction = self._typed(self.rng.choice(self._wordings.tts))
+                text = self._normalize.to_read(pair.text, self._settings.normalize_text)
                 prompt = spans(instruction=instruction, text=self._typed(text))
                 yield [Turn(Task.TTS, prompt, spans(speech=pair.units))]
 
@@ -52,10 +54,13 @@ class Builder:
         """Dialogues in one format, each up to the first turn whose speech it lacks."""
         for dialogue in repeated(dialogues, passes, self.rng):
             turns = takewhile(bool, (self._chain_turn(task, exchange) for exchange in dialogue))
-            if conversation := list(filter(None, turns)):
+            conversation = list(filter(None, turns))
+            if any(turn.task == task for turn in conversation):
                 yield conversation
 
     def _chain_turn(self, task: Task, exchange: SpokenExchange) -> Turn | None:
+        if task == Task.AUDIO_INSTRUCTION:
+            return self._instruction_turn(exchange)
         hears, speaks = (SPEECH in names for names in SPANS[task])
         if (hears and not exchange.question_takes) or (speaks and not exchange.clauses):
             return None
@@ -69,6 +74,15 @@ class Builder:
         else:
             reply += spans(answer=exchange.answer)
         return Turn(task, prompt, reply)
+
+    def _instruction_turn(self, exchange: SpokenExchange) -> Turn | None:
+        """Without a spoken input it is a typed turn, which later ones may refer to."""
+        if not exchange.input_takes:
+            return self._chain_turn(Task.TEXT_TO_TEXT, exchange)
+        instruction, given = instruction_and_input(exchange.question)
+        speech = self.rng.choice(exchange.input_takes)
+        prompt = spans(instruction=self._typed(instruction), speech=speech)
+        return Turn(Task.AUDIO_INSTRUCTION, prompt, spans(transcript=given, answer=exchange.answer))
 
     def may_reply(self, pair: Pair) -> bool:
         speakers = self._settings.reply_speakers

@@ -25,6 +25,7 @@ _ROLES = {
 _MARKED_TURN = re.compile(
     r"\s*\[Human\]:(?>(.*?)<eoh>)[.\s]*\[(?:MOSS|SpeechGPT)\]:(.*?)<eo[as]>[.\s]*", re.DOTALL
 )
+_BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 log = logging.getLogger(__name__)
 
 
@@ -33,6 +34,12 @@ type Dialogue = list[Exchange]
 
 def read_dialogues(path: Path, skip_bad: bool = False) -> Iterator[Dialogue]:
     return parse_each(path, read_records(path), _text_dialogue, skip_bad)
+
+
+def instruction_and_input(question: str) -> tuple[str, str]:
+    """Split at the first blank line, where Alpaca's `input` and Dolly's `context` are joined on."""
+    instruction, *given = _BLANK_LINE.split(question, maxsplit=1)
+    return instruction.strip(), "".join(given).strip()
 
 
 def format_dialogue(dialogue: Dialogue) -> str:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from espnet_speechgpt.prompt.conversation import CHAIN_TASKS, Task
+from espnet_speechgpt.prompt.conversation import CHAIN_TASKS, DIALOGUE_TASKS, Task
 from espnet_speechgpt.settings import DataPath, Settings
 
 
@@ -15,9 +15,10 @@ class DialoguePasses(Settings):
     speech_to_text: NonNegativeFloat = 0
     text_to_speech: NonNegativeFloat = 0
     text_to_text: NonNegativeFloat = 0
+    audio_instruction: NonNegativeFloat = 0  # what follows a question's first blank line is spoken
 
     def by_task(self) -> dict[Task, float]:
-        return {task: getattr(self, task) for task in CHAIN_TASKS}
+        return {task: getattr(self, task) for task in DIALOGUE_TASKS}
 
 
 class StageMix(Settings):
@@ -27,7 +28,8 @@ class StageMix(Settings):
 class CrossModalMix(StageMix):
     pair_passes: float = Field(1, gt=0)
     spliced_passes: NonNegativeFloat = 0  # over the same pairs, with words swapped between them
-    unlabelled_passes: NonNegativeFloat = 0  # over stage 1's speech, so that it isn't forgotten
+    # Over stage 1's speech, so that it isn't forgotten. Unless set, as the CTC side loss needs.
+    unlabelled_passes: NonNegativeFloat | None = None
     text_data: list[DataPath] = Field(default_factory=list)  # text-only dialogues, one pass each
     dialogue_passes: DialoguePasses = DialoguePasses(text_to_text=1)
 

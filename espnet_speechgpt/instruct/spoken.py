@@ -8,8 +8,8 @@ from itertools import batched, takewhile
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from espnet_speechgpt.corpus.normalizer import Normalizer, count_words
-from espnet_speechgpt.instruct.dialogues import Dialogue
+from espnet_speechgpt.corpus.words import count_words
+from espnet_speechgpt.instruct.dialogues import Dialogue, instruction_and_input
 from espnet_speechgpt.instruct.pairs import Pair
 from espnet_speechgpt.prompt.pieces import split_clauses
 
@@ -28,13 +28,14 @@ class SpokenExchange(NamedTuple):
     answer: str
     question_takes: Takes
     clauses: list[tuple[str, Takes]]  # the answer's, or just the whole of it; none if unspoken
+    input_takes: Takes  # of what follows the question's instruction
 
 
 type SpokenDialogue = list[SpokenExchange]
 
 
 def unspoken(dialogues: Iterable[Dialogue]) -> Iterator[SpokenDialogue]:
-    return ([SpokenExchange(*exchange, [], []) for exchange in d] for d in dialogues)
+    return ([SpokenExchange(*exchange, [], [], []) for exchange in d] for d in dialogues)
 
 
 def read_spoken(folder: Path) -> Iterator[SpokenDialogue]:
@@ -57,7 +58,7 @@ def from_recordings(
     dialogues: list[Dialogue],
     pairs: Iterable[Pair],
     reply_speakers: Collection[str],
-    normalize: Normalizer,
+    normalize: Callable[[str], str],
     counts: Counter[str],
     interleaved: bool = False,
     answer_takes: int | None = None,
@@ -72,6 +73,7 @@ def from_recordings(
 
     exchanges = {exchange for dialogue in dialogues for exchange in dialogue}
     wanted = {(normalize(question), False) for question, _ in exchanges}
+    wanted |= {(normalize(_input_of(question)), False) for question, _ in exchanges}
     wanted |= {(normalize(c), True) for _, a in exchanges for way in ways_to_say(a) for c in way}
     takes: dict[tuple[str, bool], Takes] = defaultdict(list)
     seen: Counter[tuple[str, bool]] = Counter()
@@ -91,19 +93,30 @@ def from_recordings(
             for way in ways_to_say(answer)
         )
         clauses = next((way for way in ways if all(found for _, found in way)), [])
-        return SpokenExchange(question, answer, takes[normalize(question), False], clauses)
+        asked, given = (takes[normalize(text), False] for text in (question, _input_of(question)))
+        return SpokenExchange(question, answer, asked, clauses, given)
 
     found = {exchange: spoken(*exchange) for exchange in exchanges}
     for dialogue in dialogues:
         made = [found[exchange] for exchange in dialogue]
         for exchange in made:
-            counts.update(SPOKEN if speech else UNRECORDED for speech in exchange[2:])
+            parts = exchange.question_takes or exchange.input_takes, exchange.clauses
+            counts.update(SPOKEN if speech else UNRECORDED for speech in parts)
         yield made
 
 
 def by_speaking(
-    dialogues: Iterable[Dialogue], speak: Speak, counts: Counter[str], interleaved: bool = False
+    dialogues: Iterable[Dialogue],
+    speak: Speak,
+    counts: Counter[str],
+    interleaved: bool = False,
+    with_inputs: bool = False,
 ) -> Iterator[SpokenDialogue]:
+    """`with_inputs` also speaks what follows each question's instruction, on its own."""
+
+    def input_of(question: str) -> list[str]:
+        return [given] if with_inputs and (given := _input_of(question)) else []
+
     def clauses_of(answer: str) -> list[str]:
         return split_clauses(answer) if interleaved else [answer]
 
@@ -117,13 +130,24 @@ def by_speaking(
         counts[fault or SPOKEN] += 1
         return [] if fault else [(part, [cast(list[int], made[part])]) for part in parts]
 
+    def takes(parts: list[str], made: dict[str, list[int] | str]) -> Takes:
+        return [units for _, (units,) in speech(parts, made)] if parts else []
+
     for block in batched(dialogues, BLOCK):
-        asked = outcomes((e.question for dialogue in block for e in dialogue), False)
+        asked = outcomes((t for d in block for q, _ in d for t in (q, *input_of(q))), False)
         answered = outcomes((c for d in block for e in d for c in clauses_of(e.answer)), True)
         for dialogue in block:
             yield [
                 SpokenExchange(
-                    q, a, dict(speech([q], asked)).get(q, []), speech(clauses_of(a), answered)
+                    q,
+                    a,
+                    takes([q], asked),
+                    speech(clauses_of(a), answered),
+                    takes(input_of(q), asked),
                 )
                 for q, a in dialogue
             ]
+
+
+def _input_of(question: str) -> str:
+    return instruction_and_input(question)[1]

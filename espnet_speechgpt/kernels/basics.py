@@ -1,9 +1,10 @@
 """Scalar steps that a compiler can turn into vector code, and the threads that run kernels."""
 
+import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from espnet_speechgpt.artefacts.cache import cache_folder, temporary_cache_folder
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
 
 # Only sums may be reordered. Elsewhere a loop's vector and scalar forms would round differently,
@@ -26,15 +28,30 @@ _one_at_a_time = threading.Lock()  # not every thread pool of numba's can take t
 
 
 def kernel(function: Any) -> Any:
-    """A function that Python calls. numba would keep it after a change to a file that it uses."""
-    folder, config = Path(__file__).parent, numba.config
-    sources = fingerprint([path.read_text("utf-8") for path in sorted(folder.glob("*.py"))])
-    chosen = config.CACHE_DIR
-    config.CACHE_DIR = str(Path(chosen or folder / "__pycache__", sources))
+    """A function that Python calls. It is compiled once, if there is anywhere to keep it."""
+    chosen, folder = numba.config.CACHE_DIR, _cache_folder()
+    numba.config.CACHE_DIR = str(folder or "")
     try:
-        return numba.njit(function, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+        return numba.njit(function, cache=bool(folder), no_cfunc_wrapper=True, **_OPTIONS)
     finally:
-        config.CACHE_DIR = chosen
+        numba.config.CACHE_DIR = chosen
+
+
+@cache
+def _cache_folder() -> Path | None:
+    """Named after all the sources: numba would keep a kernel after a change to a file it uses."""
+    here = Path(__file__).parent
+    sources = fingerprint([path.read_text("utf-8") for path in sorted(here.glob("*.py"))])
+    for place in (
+        lambda: Path(numba.config.CACHE_DIR or here / "__pycache__"),
+        partial(cache_folder, "kernels"),
+        partial(temporary_cache_folder, "kernels"),
+    ):
+        with suppress(OSError):
+            (folder := place() / sources).mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    return None
 
 
 @contextmanager

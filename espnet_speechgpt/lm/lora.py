@@ -5,26 +5,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
 from safetensors.torch import save_file
 
 from espnet_speechgpt.artefacts.weights import check_same_names, read_weights, whole
+from espnet_speechgpt.lm.quantized import import_bitsandbytes
+from espnet_speechgpt.lm.settings import LoraSettings
 from espnet_speechgpt.lm.weight_files import WeightFiles
-from espnet_speechgpt.settings import Settings
 
 WEIGHTS = "adapter_model.safetensors"
 PREFIX = "base_model.model."  # of every name, in a model that peft has wrapped
 
 
-class LoraSettings(Settings):
-    rank: PositiveInt = 8
-    alpha: PositiveFloat = 16
-    dropout: float = Field(0.0, ge=0, lt=1)
-    targets: list[str] = Field(["q_proj", "k_proj", "v_proj", "o_proj"], min_length=1)
-
-
 def add_adapter(llm: Any, settings: LoraSettings) -> Any:
     """Freeze `llm` and wrap it."""
+    import_bitsandbytes()
     import peft
 
     # The head is left out: merging into it would also change an embedding tied to it.

@@ -1,10 +1,33 @@
 """A frozen base in 8 or 4 bits, through bitsandbytes."""
 
+import logging
+import sys
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 from transformers import BitsAndBytesConfig
+
+
+def import_bitsandbytes() -> None:
+    """Import it, if it is installed, before peft or transformers does.
+
+    On some CPUs its import downloads a kernel from the Hub, unless it can't import `kernels`.
+    """
+    if "bitsandbytes" in sys.modules or not find_spec("bitsandbytes"):
+        return
+    complaints, kernels = (
+        logging.getLogger("bitsandbytes.backends.cpu.ops"),
+        sys.modules.get("kernels"),
+    )
+    sys.modules["kernels"], complaints.disabled = None, True  # type: ignore[assignment]
+    try:
+        import_module("bitsandbytes")
+    finally:
+        complaints.disabled = False
+        del sys.modules["kernels"]
+        sys.modules.update({"kernels": kernels} if kernels else {})
 
 
 def quantization(bits: int, dtype: torch.dtype) -> Any:
@@ -13,6 +36,7 @@ def quantization(bits: int, dtype: torch.dtype) -> Any:
         raise ValueError(f"lm_conf.base_bits must be 8 or 4, not {bits!r}")
     if not find_spec("bitsandbytes"):
         raise ValueError("lm_conf.base_bits needs bitsandbytes: pip install bitsandbytes")
+    import_bitsandbytes()
     if bits == 8:
         return BitsAndBytesConfig(load_in_8bit=True)
     return BitsAndBytesConfig(

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt
 
 from espnet_speechgpt.lm.store import pack, to_tokens
 from espnet_speechgpt.prompt.conversation import (
-    CHAIN_TASKS,
+    DIALOGUE_TASKS,
     SPEECH,
     Conversation,
     Exchange,
@@ -136,7 +136,7 @@ class RowBuilder:
             longest.units = max(longest.units, sizes[SPEECH])
             text = sizes.get("text") or sizes.get("transcript", 0)
             longest.characters = max(longest.characters, text)
-        elif turn.task in CHAIN_TASKS:
+        elif turn.task in DIALOGUE_TASKS:
             spoken = [len(content) for name, content in turn.reply if name == SPEECH]
             longest.answer_units = max([longest.answer_units, *spoken])
             reply = alone[-2 * len(turn.reply) - 1 :]  # its opening, and each span with its end

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from espnet2.lm.abs_model import AbsLM
 from transformers import AutoModelForCausalLM, Cache, DynamicCache
 
@@ -17,7 +18,9 @@ from espnet_speechgpt.lm import lora as adapters
 from espnet_speechgpt.lm.families import check_backbone
 from espnet_speechgpt.lm.head_loss import head_loss
 from espnet_speechgpt.lm.layer import packed_states, teach_packing
+from espnet_speechgpt.lm.new_rows import HEAD, NewRows, with_change
 from espnet_speechgpt.lm.quantized import keep_trainable, quantization
+from espnet_speechgpt.lm.settings import LoraSettings
 from espnet_speechgpt.lm.weight_files import WeightFiles, write_weights
 from espnet_speechgpt.prompt.template import Template
 
@@ -60,12 +63,15 @@ class UnitLM(AbsLM):
                 options["quantization_config"] = quantization(base_bits, options["dtype"])
             if base_bits or device != "cpu":  # each weight goes straight there
                 options["device_map"] = device
-            self.llm = load_pretrained(AutoModelForCausalLM, backbone, **options)
+            self.llm = load_pretrained(AutoModelForCausalLM, backbone, exact=True, **options)
             keep_trainable(self.llm)
         self._plain = plain_layers or config.attention_dropout > 0 or config.hidden_act != "silu"
         teach_packing(self.llm.get_decoder())
+        self.new_rows: NewRows | None = None
         if lora is not None:
-            settings = adapters.LoraSettings.parse(lora, "lm_conf.lora")
+            settings = LoraSettings.parse(lora, "lm_conf.lora")
+            if settings.new_rows:
+                self.new_rows = NewRows(self.llm, self.template.vocabulary.unit_ids.start)
             self.llm = adapters.add_adapter(self.llm, settings)
             if device != "meta":
                 self.llm.load_state_dict(adapters.first_values(self.llm), strict=False)
@@ -85,6 +91,8 @@ class UnitLM(AbsLM):
             if len(part := own_part(weight)):
                 rows, stored = own_rows(weight), adapters.name_in_base(name)
                 part.copy_(fresh[name][rows] if name in fresh else files.read(stored, rows))
+        for change in self._row_changes().values():
+            change.zero_()
         decoder = self.llm.get_decoder()  # its frequencies are computed, not stored
         decoder.rotary_emb = type(decoder.rotary_emb)(self.llm.config).to(device)
 
@@ -118,14 +126,19 @@ class UnitLM(AbsLM):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The sum of the cross-entropies, and each one."""
         if self._plain:
-            each = torch.nn.functional.cross_entropy(self.logits(states), targets, reduction="none")
+            each = F.cross_entropy(self.logits(states), targets, reduction="none")
             return each.sum(), each.detach()
-        return head_loss(states, self.llm.get_output_embeddings().weight, targets)
+        return head_loss(states, self._head(), targets)
 
     def logits(self, hidden_states: torch.Tensor, first: int = 0) -> torch.Tensor:
         """For the ids from `first` on."""
-        head = self.llm.get_output_embeddings()
-        return (hidden_states @ head.weight[first:].T if first else head(hidden_states)).float()
+        return F.linear(hidden_states, self._head()[first:].to(hidden_states.dtype)).float()
+
+    def _head(self) -> torch.Tensor:
+        return with_change(self.llm.get_output_embeddings().weight, self._row_changes().get(HEAD))
+
+    def _row_changes(self) -> dict[str, torch.Tensor]:
+        return self.new_rows.changes() if self.new_rows else {}
 
     def new_cache(self) -> Cache:
         return DynamicCache()  # it keeps what is past a sliding window, so it can be cut back
@@ -145,11 +158,13 @@ class UnitLM(AbsLM):
         weights: Iterator[tuple[str, torch.Tensor]]
         if self._adapted:
             adapter = adapters.adapter_weights(self.llm)
+            changes = {name: whole(c.detach()).cpu() for name, c in self._row_changes().items()}
             if not writes:
                 return
             with whole_folder(output_dir / "adapter") as folder:
                 adapters.save_adapter(self.llm, adapter, folder)
-            weights = adapters.merged(self.llm, adapter, WeightFiles(self._backbone))
+            merged = adapters.merged(self.llm, adapter, WeightFiles(self._backbone))
+            weights = ((name, with_change(weight, changes.get(name))) for name, weight in merged)
         else:
             weights = ((name, whole(p.detach()).cpu()) for name, p in self.llm.named_parameters())
             if not writes:
@@ -167,6 +182,11 @@ class UnitLM(AbsLM):
         """Take the weights that `save` wrote."""
         if self._adapted:
             adapters.load_adapter(self.llm, output_dir / "adapter")
+            before, after = WeightFiles(self._backbone), WeightFiles(output_dir / "model")
+            for name, change in self._row_changes().items():
+                if name in set(after):  # a tied head isn't stored
+                    rows = slice(self.template.vocabulary.unit_ids.start, None)
+                    change.data.copy_(after.read(name, rows) - before.read(name, rows))
         else:
             trained = load_pretrained(AutoModelForCausalLM, output_dir / "model")
             self.llm.load_state_dict(trained.state_dict())

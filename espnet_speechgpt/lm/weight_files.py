@@ -28,6 +28,7 @@ class WeightFiles:
         else:
             with self._open(SINGLE) as file:
                 self._files = dict.fromkeys(file.keys(), SINGLE)
+        self.unread = set(self._files)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)
@@ -45,6 +46,7 @@ class WeightFiles:
     def read(self, name: str, rows: slice = slice(None)) -> torch.Tensor:
         if name not in self._files:
             raise ValueError(f"{self.folder} lacks the weight {name}")
+        self.unread.discard(name)
         # Opened each time: the pages of an open file count as this process's memory.
         with self._open(self._files[name]) as file:
             return file.get_slice(name)[rows]

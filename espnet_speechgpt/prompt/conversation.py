@@ -19,6 +19,7 @@ class Task(StrEnum):
     SPEECH_TO_TEXT = "speech_to_text"
     TEXT_TO_SPEECH = "text_to_speech"
     TEXT_TO_TEXT = "text_to_text"
+    AUDIO_INSTRUCTION = "audio_instruction"  # a typed instruction about a recording
 
 
 SPEECH = "speech"  # the name of every span of units; spans with other names hold text
@@ -29,6 +30,7 @@ CHAIN_TASK_FOR = {  # by (the question is spoken, the answer is spoken)
     (False, False): Task.TEXT_TO_TEXT,
 }
 CHAIN_TASKS = tuple(CHAIN_TASK_FOR.values())
+DIALOGUE_TASKS = (*CHAIN_TASKS, Task.AUDIO_INSTRUCTION)
 ANSWERS_IN_SPEECH = (Task.SPEECH_TO_SPEECH, Task.TEXT_TO_SPEECH)
 # The spans of each task's prompt, and those of its reply. An interleaved reply repeats its answer
 # and speech, once for each clause.
@@ -40,6 +42,7 @@ SPANS: dict[Task, tuple[list[str], list[str]]] = {
     Task.SPEECH_TO_TEXT: ([SPEECH], ["transcript", "answer"]),
     Task.TEXT_TO_SPEECH: (["text"], ["answer", SPEECH]),
     Task.TEXT_TO_TEXT: (["text"], ["answer"]),
+    Task.AUDIO_INSTRUCTION: (["instruction", SPEECH], ["transcript", "answer"]),
 }
 
 type Content = str | list[int]
@@ -67,7 +70,7 @@ class Turn(NamedTuple):
         texts = [(name, text) for name, text in self.prompt + self.reply if isinstance(text, str)]
         asked = [text for name, text in texts if name != "answer"]
         answer = join_clauses(text for name, text in texts if name == "answer")
-        return Exchange(" ".join(asked), answer or "".join(asked[-1:]))
+        return Exchange(written_question(*asked), answer or "".join(asked[-1:]))
 
 
 class Request(NamedTuple):
@@ -80,6 +83,11 @@ class Request(NamedTuple):
 
 
 type Conversation = list[Turn]
+
+
+def written_question(*parts: str | None) -> str:
+    """A question as later turns see it, from its typed part and its transcript."""
+    return " ".join(filter(None, parts))
 
 
 def spans(**contents: Content) -> list[Span]:

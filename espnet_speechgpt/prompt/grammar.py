@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
+from espnet_speechgpt.errors import RequestError
 from espnet_speechgpt.prompt.conversation import SPEECH, Span, Task
 from espnet_speechgpt.prompt.pieces import join_clauses
 from espnet_speechgpt.prompt.stops import Stops
@@ -51,9 +52,10 @@ class ReplyGrammar:
         self.forced: list[int] = []
         self.spans: list[Span] = []
         self.cut: list[str] = []  # the slots that a limit ended
+        self.transcript_score = 0.0  # the log-probability that the decoder gave it
         self._force(self._form.opening)
         if self._spare_room() < 1:
-            raise ValueError(
+            raise RequestError(
                 "the input leaves no room for a reply: shorten it, or raise max_length"
             )
 

@@ -1,10 +1,10 @@
 """Cutting texts where a reader would pause. Nothing is left out."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
-from espnet_speechgpt.corpus.normalizer import count_words
+from espnet_speechgpt.corpus.words import count_words
 
 # Sentence ends, then clause ends, then spaces. Scripts without spaces need none after a stop.
 _BREAKS = (r"(?<=[.!?…])\s+|(?<=[。！？।؟\n])", r"(?<=[,;:،])\s+|(?<=[，、；：])", r"\s+")
@@ -38,13 +38,19 @@ def join_clauses(clauses: Iterable[str]) -> str:
     return text
 
 
-def split_text(text: str, characters: int) -> list[str]:
-    """Pieces of at most `characters`: one if it fits, or else at least one for each sentence."""
-    return [piece.strip() for piece in _split_text(text, max(1, characters), 0) if piece.strip()]
+def split_text(text: str, characters: int, read: Callable[[str], str] = str.strip) -> list[str]:
+    """Pieces of at most `characters`: one if it fits, or else at least one for each sentence.
+
+    `read` rewrites each sentence or clause, and may make it longer or take its punctuation.
+    """
+    most, pieces = max(1, characters), list[str]()
+    for piece in _split_text(text, most, 0, deepest=2):
+        pieces += _split_text(read(piece), most, 0)
+    return [piece.strip() for piece in pieces if piece.strip()]
 
 
-def _split_text(text: str, most: int, level: int) -> Iterator[str]:
-    if len(text.strip()) <= most:
+def _split_text(text: str, most: int, level: int, deepest: int | None = None) -> Iterator[str]:
+    if len(text.strip()) <= most or level == deepest:
         yield text
     elif level == len(_BREAKS):
         yield from (text[start : start + most] for start in range(0, len(text), most))
@@ -53,6 +59,6 @@ def _split_text(text: str, most: int, level: int) -> Iterator[str]:
         start = 0
         for end, following in pairwise([*ends, len(text)]):
             if level == 0 or len(text[start:following].strip()) > most:
-                yield from _split_text(text[start:end], most, level + 1)
+                yield from _split_text(text[start:end], most, level + 1, deepest)
                 start = end
-        yield from _split_text(text[start:], most, level + 1)
+        yield from _split_text(text[start:], most, level + 1, deepest)

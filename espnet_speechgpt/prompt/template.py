@@ -34,6 +34,9 @@ class TurnForm(Settings):
     next_clause: str | None = None  # in an interleaved reply, between speech and the next text
 
 
+_NO_FORM = TurnForm(prompt="", reply="")
+
+
 class TemplateText(Settings):
     """A template as it is written and stored."""
 
@@ -54,7 +57,7 @@ class TemplateText(Settings):
         if len(set(template.markers)) < len(template.markers) or not all(template.markers):
             raise ValueError(f"{path}: markers must be distinct and not empty")
         for task, (prompt, reply) in SPANS.items():
-            form = template.tasks.get(task, TurnForm(prompt="", reply=""))
+            form = template.forms().get(task, _NO_FORM)
             if (
                 sorted(_SLOT.findall(form.prompt)) != sorted(prompt)
                 or _SLOT.findall(form.reply) != reply
@@ -67,6 +70,12 @@ class TemplateText(Settings):
             if form.next_clause is not None and task not in ANSWERS_IN_SPEECH:
                 raise ValueError(f"{path}: {task} has no spoken answer, so no next_clause")
         return template
+
+    def forms(self) -> dict[Task, TurnForm]:
+        """Unless stated, an audio instruction is asked as ASR is, and answered as speech is."""
+        asr, answered = (self.tasks.get(t, _NO_FORM) for t in (Task.ASR, Task.SPEECH_TO_TEXT))
+        derived = TurnForm(prompt=asr.prompt, reply=answered.reply)
+        return {Task.AUDIO_INSTRUCTION: derived} | self.tasks
 
     def in_format(self, interleaved: bool) -> Self:
         """The template of one model, whose grammar then allows only what it was trained on."""
@@ -142,10 +151,10 @@ class Template:
     def __init__(self, text: TemplateText, vocabulary: Vocabulary) -> None:
         self.text, self.vocabulary = text, vocabulary
         self._system = self._literal(text.system)
-        self._prompts = {task: self._form(form.prompt) for task, form in text.tasks.items()}
+        self._prompts = {task: self._form(form.prompt) for task, form in text.forms().items()}
         self.replies = {
             task: self._form(form.reply, form.next_clause or "")
-            for task, form in text.tasks.items()
+            for task, form in text.forms().items()
         }
         self.interleaved = any(form.next_clause for form in self.replies.values())
 

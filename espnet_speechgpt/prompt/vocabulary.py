@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
 from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
+from espnet_speechgpt.settings import parse_as
 from espnet_speechgpt.units.codebook import check_units
 
 FORMAT_VERSION = 1
@@ -27,7 +28,8 @@ class Layout:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return cls(**read_versioned(folder / "vocabulary.json", FORMAT_VERSION))
+        path = folder / "vocabulary.json"
+        return parse_as(cls, read_versioned(path, FORMAT_VERSION), path)
 
 
 class Vocabulary:

@@ -17,9 +17,10 @@ from espnet_speechgpt.recipe.settings import LanguageSettings, TokenSettings
 from espnet_speechgpt.recipe.sources import Sources
 from espnet_speechgpt.settings import Settings
 from espnet_speechgpt.text2unit.settings import PairSettings
+from espnet_speechgpt.training.defaults import lookup
 from espnet_speechgpt.units.codebook import Codebook, UnitSettings
 from espnet_speechgpt.zoo.card import CardSettings
-from espnet_speechgpt.zoo.manifest import InferenceSettings
+from espnet_speechgpt.zoo.manifest import InferenceSettings, Manifest
 
 LM_STAGES = {"lm1": 9, "lm2": 10, "lm3": 11}
 
@@ -28,7 +29,7 @@ class Configuration:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.reuse = options, Reuse(options)
         self.sources = Sources(options, self.reuse.trains_lm, self.reuse.trains_vocoder)
-        self.language = self._settings(LanguageSettings, "language")
+        self.language = self._language()
         self.unit_settings = self._settings(UnitSettings, "units")
         self.instruct_settings = self._settings(InstructSettings, "instruct")
         self.token_settings = self._settings(TokenSettings, "tokens")
@@ -58,8 +59,40 @@ class Configuration:
             if self.language.system is not None:
                 self.template = self.template.model_copy(update={"system": self.language.system})
         self.lm_stages = self._lm_stages()
+        self._imply_stage_3_settings()
         self.has_text2unit = bool(options.text2unit_config and self.lm_stages)
         self.means = self._means_of_speaking() if self.lm_stages else "recordings"
+
+    def _language(self) -> LanguageSettings:
+        """A given LM knows its own code. The normaliser carries it to wherever text is read."""
+        language, given = self._settings(LanguageSettings, "language"), self.reuse.lm
+        code = language.code or (Manifest.read(given.path.parent).language if given else None)
+        normalizer = language.normalizer.model_copy(update={"language": code})
+        return language.model_copy(update={"code": code, "normalizer": normalizer})
+
+    def _imply_stage_3_settings(self) -> None:
+        """It keeps up stage 2's CTC side loss, and its LoRA finds the new rows trained."""
+        lm3 = self.training_configs["lm3"]
+        if isinstance(lora := lookup(lm3, "lm_conf", "lora"), dict):
+            lora.setdefault("new_rows", False)
+        weight = self.ctc_weight("lm2") if "lm2" in self.lm_stages else 0
+        if weight and lookup(lm3, "model_conf", "ctc_weight") is None:
+            lm3["model_conf"] = dict(lm3.get("model_conf") or {}, ctc_weight=weight)
+
+    def ctc_weight(self, stage: str) -> float:
+        return lookup(self.training_configs[stage], "model_conf", "ctc_weight") or 0
+
+    @property
+    def replays_unlabelled(self) -> bool:
+        """Whether LM stages 2 and 3 have stage 1's speech, which the CTC side loss would undo."""
+        if (passes := self.instruct_settings.lm2.unlabelled_passes) is not None:
+            return passes > 0
+        learned = "lm1" in self.lm_stages or bool(self.reuse.lm)
+        return learned and any(map(self.ctc_weight, self.lm_stages))
+
+    @property
+    def speaks_inputs(self) -> bool:
+        return any(Task.AUDIO_INSTRUCTION in self.spoken_tasks(stage) for stage in self.lm_stages)
 
     def _lm_stages(self) -> list[str]:
         if not self.reuse.trains_lm:

@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
 from espnet_speechgpt.corpus.entry import TRAIN
 from espnet_speechgpt.corpus.records import read_records
+from espnet_speechgpt.corpus.text import read_lines
 from espnet_speechgpt.instruct.builder import Builder, repeated
 from espnet_speechgpt.instruct.dialogues import read_dialogues
 from espnet_speechgpt.instruct.pairs import PairSource
@@ -62,15 +63,15 @@ class _Mixer:
         elif self._part != TRAIN:
             yield from self._own_samples()
             yield from self._cross_modal(1)
-            yield from self._unlabelled(settings.lm2.unlabelled_passes > 0)
+            yield from self._unlabelled(plan.replays_unlabelled)
         elif self._stage == "lm2":
-            if not self._count_pairs() and not settings.lm2.speech_data:
+            if not self._pairs and not settings.lm2.speech_data:
                 names = ", ".join(str(plan.sources.datadir / name) for name in self._mix)
                 raise ValueError(f"no usable utterance has a transcript in: {names}")
             yield from self._own_samples()
             yield from self._cross_modal(settings.lm2.pair_passes)
             yield from self._spliced(settings.lm2.spliced_passes)
-            yield from self._unlabelled(settings.lm2.unlabelled_passes)
+            yield from self._unlabelled(self._unlabelled_passes())
             for path in settings.lm2.text_data:
                 yield from self._builder.chains(partial(self._typed, path), Task.TEXT_TO_TEXT, 1)
         else:
@@ -91,11 +92,19 @@ class _Mixer:
                 f"(now by {plan.means}); --lm3_config '' goes without it"
             )
         if settings.lm3.replay:
-            records = sum(1 for path in settings.lm2.speech_data for _ in read_records(path))
-            share = settings.lm3.replay * made.total() / max(1, self._count_pairs() + records)
+            share = settings.lm3.replay * made.total() / max(1, self._labelled)
             yield from self._cross_modal(share)
             yield from repeated(partial(ready_made, plan, "lm2"), share, self._builder.rng)
-            yield from self._unlabelled(share * min(1, settings.lm2.unlabelled_passes))
+            yield from self._unlabelled(share * min(1, self._unlabelled_passes()))
+
+    def _unlabelled_passes(self) -> float:
+        """Unless set: one, or less where that would outnumber the labelled utterances."""
+        plan, passes = self._plan, self._settings.lm2.unlabelled_passes
+        if passes is not None or not plan.replays_unlabelled:
+            return passes or 0
+        mix, files = plan.mix("lm1", TRAIN).items(), self._settings.lm1.speech_data
+        size = sum(w * _count(read_lines(plan.units[n].require() / "units")) for n, w in mix)
+        return min(1, self._labelled / max(1, size + sum(_count(read_lines(f)) for f in files)))
 
     def _unlabelled(self, passes: float) -> Iterator[Conversation]:
         """What LM stage 1 learns from."""
@@ -142,8 +151,14 @@ class _Mixer:
             varied = varied_pairs_of(self._plan, name) if self._part == TRAIN else []
             yield from ((pairs, weight) for pairs in (pairs_of(self._plan, name), *varied))
 
-    def _count_pairs(self) -> float:
-        """With each set's weight, and its varied copies."""
+    @cached_property
+    def _labelled(self) -> float:
+        """How many pairs and ready-made records LM stage 2 has."""
+        return self._pairs + sum(_count(read_records(f)) for f in self._settings.lm2.speech_data)
+
+    @cached_property
+    def _pairs(self) -> float:
+        """How many there are, with each set's weight, and its varied copies."""
         total, unheard = 0.0, set(self._settings.reply_speakers)
         for name, weight in self._mix.items():
             count = 0
@@ -156,3 +171,7 @@ class _Mixer:
         if unheard and total:
             raise ValueError(f"reply_speakers: no transcribed speaker is {min(unheard)!r}")
         return total
+
+
+def _count(items: Iterable[object]) -> int:
+    return sum(1 for _ in items)

@@ -40,10 +40,8 @@ def decode(plan: Plan) -> Iterator[Work]:
     def fill(name: str, folder: Path) -> None:
         model = model_in(plan.model)
         what, size = (_benchmark if name in plan.benchmarks else _test_set)(plan, name)
-        precision = plan.evaluation_settings.precision
-        orders = DecodingOrders(
-            model=model, defaults=plan.decoding_defaults, precision=precision, what=what
-        )
+        chosen = plan.evaluation_settings.model_dump(include={"precision", "seed"})
+        orders = DecodingOrders(model=model, defaults=plan.decoding_defaults, what=what, **chosen)
         write_yaml(folder / "decoding.yaml", orders.model_dump(mode="json"))
         jobs = min(plan.options.nj, size)
         run_jobs(folder, "decode", [folder], jobs, plan.options.ngpu, decoding=True)
@@ -97,7 +95,6 @@ def report(plan: Plan) -> None:
     given, expdir = plan.options.download_model, plan.options.expdir
     name = without_secrets(given) if is_url(given) else given
     made = scores_so_far(plan, name if plan.reuse.model else f"{plan.pack.path.name}/model")
-    made.write(expdir)
     sets = {
         name: page.SetFiles(plan.decode(name).path, plan.score(name).path, _recordings(plan, name))
         for name in made.sets
@@ -105,9 +102,10 @@ def report(plan: Plan) -> None:
     trainings = {"vocoder": plan.vocoder.path} if plan.trains_vocoder else {}
     trainings |= {"text2unit": plan.text2unit.path} if plan.has_text2unit else {}
     trainings |= {stage: plan.lm(stage).path for stage in plan.lm_stages}
-    write_text(
-        expdir / "report.html", page.render(made, sets, trainings, plan.unit_settings.num_units)
-    )
+    # The page can fail, so the last run's three files stay until it is made.
+    html = page.render(made, sets, trainings, plan.unit_settings.num_units)
+    write_text(expdir / "report.html", html)
+    made.write(expdir)
     log.info(
         "\n%s\nWith examples: %s", made.markdown(), expdir / "report.html", extra={"indent": ""}
     )
@@ -118,7 +116,8 @@ def scores_so_far(plan: Plan, model: str) -> Report:
     folders = {name: score.path for name, score in scores.items() if score.done}
     defaults = InferenceSettings.parse(plan.decoding_defaults, "--inference_args")
     manifest, evaluation = Manifest.read(model_in(plan.model)), plan.evaluation_settings
-    settings = manifest.with_defaults(defaults).model_dump(include={"voice", "sampling"})
+    manifest = manifest.with_defaults(defaults).seeded(evaluation.seed)
+    settings = manifest.model_dump(include={"voice", "sampling"})
     settings |= plan.language.model_dump(include={"code", "normalizer"})
     settings |= {"precision": evaluation.precision, "judge_precision": evaluation.judge.precision}
     return Report.read(model, public_name(evaluation.judge.model), settings, folders)

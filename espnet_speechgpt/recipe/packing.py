@@ -11,6 +11,7 @@ from espnet_speechgpt.artefacts.whole import point
 from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
 from espnet_speechgpt.corpus.entry import TRAIN
 from espnet_speechgpt.corpus.formatted import FormattedSet
+from espnet_speechgpt.corpus.tables import stream_table
 from espnet_speechgpt.lm.store import TokenStore
 from espnet_speechgpt.lm.tokenize import Longest
 from espnet_speechgpt.prompt.conversation import Task
@@ -21,12 +22,14 @@ from espnet_speechgpt.units.dump import UnitDump
 from espnet_speechgpt.zoo import assembly
 from espnet_speechgpt.zoo.archive import write_zip
 from espnet_speechgpt.zoo.contents import LM, VOCODER
-from espnet_speechgpt.zoo.manifest import Manifest, Sampling
+from espnet_speechgpt.zoo.manifest import FILE as MANIFEST
+from espnet_speechgpt.zoo.manifest import Manifest
 from espnet_speechgpt.zoo.origins import Origin, read_origins, write_origins
 from espnet_speechgpt.zoo.vocoder_folder import VocoderFolder
 
 _LENGTHS = ["piece_seconds", "piece_characters", "piece_units"]
 _LENGTHS += ["answer_units", "reply_tokens", "history_tokens"]
+CTC_WEIGHT = 0.3  # in decoding, for a model that has learned the CTC side loss
 log = logging.getLogger(__name__)
 
 
@@ -38,6 +41,7 @@ def pack(plan: Plan) -> Iterator[Work]:
         assembly.add_codebook(model, plan.codebook.path)
         _add_lm(plan, model)
         _add_vocoder(plan, model)
+        assembly.add_checksums(model)
         manifest = _manifest(plan, list(VocoderFolder(model / VOCODER).speakers))
         assembly.add_manifest(model, manifest.with_defaults(plan.inference_settings))
         write_zip(model, folder / "model.zip")
@@ -49,10 +53,6 @@ def point_at_model(plan: Plan) -> None:
     if plan.reuse.model:  # the links stay with the model that was trained here
         return
     expdir, packed = plan.options.expdir, plan.pack.require()
-    if (expdir / "model").resolve() != (packed / "model").resolve():
-        # These are another model's, whose scores are kept.
-        for name in ("RESULTS.md", "results.json", "report.html"):
-            (expdir / name).unlink(missing_ok=True)
     for name in ("model", "model.zip"):
         point(expdir / name, packed / name)
     log.info("the model is %s", expdir / "model")
@@ -83,38 +83,60 @@ def _add_vocoder(plan: Plan, model: Path) -> None:
         write_origins(model / VOCODER, origins)
 
 
-def _manifest(plan: Plan, voices: list[str]) -> Manifest:
+def _manifest(plan: Plan, speakers: list[str]) -> Manifest:
     """What this run's LM stages taught, on top of what a given LM knew."""
-    learned = _learned(plan) if plan.lm_stages else {}
-    if not plan.reuse.lm:
-        voice = _main_voice(plan, voices)
-        return Manifest(**learned, voice=voice, sampling=Sampling(), language=plan.language.code)
-    known = Manifest.read(plan.reuse.lm.path.parent).model_dump()
-    if learned:
+    given = plan.reuse.lm
+    known = Manifest.read(given.path.parent).model_dump() if given else {}
+    learned = _learned(plan, set(known.get("tasks", []))) if plan.lm_stages else {}
+    if known and learned:
         learned |= {name: max(known[name], learned[name]) for name in _LENGTHS}
-        learned["tasks"] = sorted({*known["tasks"], *learned["tasks"]})
         learned["normalize_text"] &= known["normalize_text"]
-        learned["language"] = plan.language.code or known["language"]
         if "lm2" not in plan.lm_stages:  # where it learns to follow instructions
-            del learned["instructions"], learned["normalize_text"], learned["normalizer"]
-        if not learned["trained_with_ctc"]:
-            known["sampling"]["ctc_weight"] = 0
-    if known["voice"] not in voices and (known["voice"] or not plan.reuse.vocoder):
-        known["voice"] = _main_voice(plan, voices)
-    return Manifest(**known | learned)
+            for name in ("instructions", "asr_wordings", "normalize_text", "normalizer"):
+                del learned[name]
+    values: dict[str, Any] = {"sampling": {}}
+    values |= known | learned | {"language": plan.language.code}
+    values["normalizer"] = dict(values["normalizer"], language=plan.language.code)
+    if values["trained_with_ctc"] != known.get("trained_with_ctc"):
+        values["sampling"]["ctc_weight"] = CTC_WEIGHT if values["trained_with_ctc"] else 0
+    values["voices"] = voices = plan.inference_settings.voices or _voices(plan, speakers)
+    if values.get("voice") not in voices and (
+        values.get("voice") or not (given and plan.reuse.vocoder)
+    ):
+        values["voice"] = _main_voice(plan, voices)
+    return Manifest(**values)
 
 
-def _learned(plan: Plan) -> dict[str, Any]:
+def _voices(plan: Plan, speakers: list[str]) -> list[str]:
+    """The vocoder's speakers, less those that this LM or a given vocoder's only listened to."""
+    heard, replying = set[str](), {*plan.instruct_settings.reply_speakers}
+    if given := plan.reuse.vocoder:
+        model = given.path.parent
+        offered = Manifest.read(model).voices if (model / MANIFEST).exists() else None
+        heard = set(VocoderFolder(given.path).speakers) - set(offered or speakers)
+    elif replying:
+        tables = (plan.units[name].require() / "utt2spk" for name in plan.sources.train)
+        heard = {speaker for table in tables for _, speaker in stream_table(table)}
+    heard -= {*replying, plan.inference_settings.voice or ""}
+    return [speaker for speaker in speakers if speaker not in heard] or speakers
+
+
+def _learned(plan: Plan, tasks: set[Task]) -> dict[str, Any]:
+    """`tasks` are those that the LM knew before."""
     stores = [plan.tokens(stage, TRAIN).require() for stage in plan.lm_stages]
     longest = [Longest(**json.loads((store / LONGEST).read_text())) for store in stores]
     paired = dict(zip(plan.lm_stages, longest, strict=True)).get("lm2", Longest())
     rates = (UnitDump(units.require()).per_second for units in plan.units.values())
     per_second = next(filter(None, rates), SAMPLE_RATE / FRAME_SHIFT)  # at most, without audio
-    last_lm = plan.training_configs[plan.lm_stages[-1]]
+    for stage, store in zip(plan.lm_stages, stores, strict=True):
+        # The CTC side loss makes units predict text, unless the same stage has them predict units.
+        tasks = tasks - {Task.CONTINUATION} if plan.ctc_weight(stage) else tasks
+        tasks = tasks | set(map(Task, TokenStore(store).tokens))
     return {
-        "tasks": sorted({Task(task) for store in stores for task in TokenStore(store).tokens}),
+        "tasks": sorted(tasks),
         "instructions": {Task.ASR: plan.wordings.asr[0], Task.TTS: plan.wordings.tts[0]},
-        "trained_with_ctc": bool(last_lm.get("model_conf", {}).get("ctc_weight")),
+        "asr_wordings": plan.wordings.asr + plan.wordings.asr_held_out,
+        "trained_with_ctc": bool(plan.ctc_weight(plan.lm_stages[-1])),
         "normalize_text": plan.instruct_settings.normalize_text,
         "normalizer": plan.language.normalizer,
         "piece_seconds": paired.units / per_second,

@@ -18,12 +18,18 @@ from espnet_speechgpt.evaluation.settings import Counts
 from espnet_speechgpt.recipe.configuration import LM_STAGES, Configuration
 from espnet_speechgpt.recipe.reuse import Given
 from espnet_speechgpt.settings import override
+from espnet_speechgpt.training.defaults import Kind, resolved
 from espnet_speechgpt.training.options import FITTING, HARMLESS
 from espnet_speechgpt.units.codebook import CENTROIDS, Codebook
 from espnet_speechgpt.units.dump import UnitDump
 from espnet_speechgpt.zoo.manifest import FILE as MANIFEST
 
 PARTS = (TRAIN, VALID)
+# Raise a kind's version with any change to the code that gives it other bytes from the same inputs.
+# What is made from it is then made again too.
+VERSIONS = {"audio": 2, "text": 1, "codebook": 1, "units": 1, "vocoder": 2, "pairs": 2}
+VERSIONS |= {"text2unit": 2, "spoken": 2, "instruct": 2, "backbone": 2, "tokens": 2, "lm": 2}
+VERSIONS |= {"pack": 2, "decode": 2, "score": 2}
 
 
 def model_in(result: Artefact | Given) -> Path:
@@ -109,7 +115,7 @@ class Plan(Configuration):
 
     def text2unit_pairs(self, with_valid: bool = True) -> Artefact:
         return self._dump(
-            "text2unit",
+            "pairs",
             "pairs",
             6,
             train=self._pairs(self.sources.text2unit),
@@ -129,7 +135,8 @@ class Plan(Configuration):
         if not dialogues or not any(map(self.spoken_tasks, self.lm_stages)):
             return None
         made_from: dict[str, Any] = {"means": self.means, "word_limit": speaking.word_limit}
-        made_from["reply_format"] = self.instruct_settings.reply_format
+        made_from |= {"reply_format": self.instruct_settings.reply_format}
+        made_from |= {"inputs": self.speaks_inputs}
         if self.means == "text2unit":
             made_from |= {"generator": self.text2unit.key, "beam": speaking.beam}
         elif self.means == "tts":
@@ -167,9 +174,12 @@ class Plan(Configuration):
                 "text_data": self._files("lm2", "text_data") if stage == "lm2" else None,
                 "replayed": self._files("lm2", "speech_data"),
             }
-            if settings.lm2.unlabelled_passes:
-                speech = self._speech(self.mix("lm1", part))
-                made_from["unlabelled"] = [speech, self._files("lm1", "speech_data")]
+            if self.replays_unlabelled:
+                speech, files = (
+                    self._speech(self.mix("lm1", part)),
+                    self._files("lm1", "speech_data"),
+                )
+                made_from["unlabelled"] = [speech, files, settings.lm2.unlabelled_passes]
         return self._dump("instruct", f"{stage}-{part}", 7, **made_from)
 
     @cached_property
@@ -184,6 +194,7 @@ class Plan(Configuration):
             [self._files(stage, "speech_data") for stage in ("lm2", "lm3")],
             self._wordings,
             self._normalizer,
+            self.speaks_inputs,
         ]
         return self._exp(
             "backbone",
@@ -200,7 +211,7 @@ class Plan(Configuration):
 
     def tokens(self, stage: str, part: str) -> Artefact:
         inputs = {"conversations": self.instruct(stage, part).key, "backbone": self.backbone.key}
-        rows = getattr(self.token_settings, stage).model_dump()
+        rows = getattr(self.token_settings, stage).model_dump() | {"seed": self.token_settings.seed}
         return self._dump("tokens", f"{stage}-{part}", 8, **inputs, **rows)
 
     def start_of(self, stage: str) -> Artefact | Given:
@@ -209,7 +220,7 @@ class Plan(Configuration):
 
     def lm(self, stage: str) -> Artefact:
         inputs = {"start": self.start_of(stage).key, "tokens": self.tokens(stage, TRAIN).key}
-        return self._exp(stage, LM_STAGES[stage], **inputs, **self._shaping(stage))
+        return self._exp(stage, LM_STAGES[stage], **inputs, **self._shaping("lm", stage))
 
     @cached_property
     def last_lm(self) -> Artefact | Given:
@@ -223,9 +234,11 @@ class Plan(Configuration):
     def pack(self) -> Artefact:
         parts = {"lm": self.last_lm.key, "vocoder": self.last_vocoder.key}
         settings = self.inference_settings.model_dump() | {"language": self.language.code}
-        if self.reuse.lm:  # it has defaults of its own, for whatever isn't set
+        # The model has defaults of its own, for whatever isn't set.
+        settings["set"] = self.inference_settings.model_dump(exclude_unset=True)
+        settings["reply_speakers"] = self.instruct_settings.reply_speakers
+        if self.reuse.lm:
             settings["manifest"] = self.sources.hash(self.reuse.lm.path.with_name(MANIFEST))
-            settings["set"] = self.inference_settings.model_dump(exclude_unset=True)
         return self._exp("pack", 12, **parts, **settings)
 
     @property
@@ -248,6 +261,7 @@ class Plan(Configuration):
             13,
             model=self.model.key,
             defaults=self.decoding_defaults,
+            seed=self.evaluation_settings.seed,
             precision=self.evaluation_settings.precision,
             **made_from,
         )
@@ -309,17 +323,17 @@ class Plan(Configuration):
         paths = getattr(getattr(self.instruct_settings, stage), setting)
         return list(map(self.sources.hash, paths))
 
-    def _shaping(self, name: str) -> dict[str, Any]:
-        left_out = HARMLESS | FITTING
-        return {
-            "config": {k: v for k, v in self.training_configs[name].items() if k not in left_out}
-        }
+    def _shaping(self, kind: Kind, name: str = "") -> dict[str, Any]:
+        config = resolved(kind, self.training_configs[name or kind])
+        return {"config": {k: v for k, v in config.items() if k not in HARMLESS | FITTING}}
 
     def _pretrained(self, name: str) -> str:
         return pretrained_fingerprint(name, self.options.dumpdir / "hashes")
 
     def _dump(self, kind: str, name: str, stage: int, /, **made_from: Any) -> Artefact:
-        return Artefact(self.options.dumpdir / kind, name, stage, made_from)
+        folder = self.options.dumpdir / ("text2unit" if kind == "pairs" else kind)
+        return Artefact(folder, name, stage, made_from, VERSIONS[kind])
 
     def _exp(self, name: str, stage: int, /, **made_from: Any) -> Artefact:
-        return Artefact(self.options.expdir, name, stage, made_from)
+        kind = "lm" if name in LM_STAGES else name.partition("-")[0]
+        return Artefact(self.options.expdir, name, stage, made_from, VERSIONS[kind])

@@ -39,7 +39,7 @@ def _speak(plan: Plan, part: str, folder: Path) -> None:
             list(dialogues),
             pairs,
             settings.reply_speakers,
-            plan.language.normalizer,
+            plan.language.normalizer.spoken,
             counts,
             settings.interleaved,
             settings.speaking.answer_takes,
@@ -69,6 +69,7 @@ def _from_jobs(
     model = plan.codebook.require() if plan.means == "tts" else plan.text2unit.require() / "model"
     arguments = [model, folder, "--precision", plan.unit_settings.precision]
     arguments += ["--interleaved"] if plan.instruct_settings.interleaved else []
+    arguments += ["--inputs"] if plan.speaks_inputs else []
     run_jobs(folder, "speak_dialogues", arguments, jobs, options.ngpu)
     for record in map(json.loads, read_shards(folder, jobs)):
         if isinstance(record, dict):  # each shard ends with its counts

@@ -72,12 +72,15 @@ def learn_units(plan: Plan) -> Iterator[Work]:
         Codebook.outside(settings).write(folder)
 
     def fill(folder: Path) -> None:
-        mix = {} if settings.centroids else plan.sources.train
+        # Given centroids are only checked, on any audio.
+        mix = dict.fromkeys(plan.audio, 1.0) if settings.centroids else plan.sources.train
         arguments: list[object] = [folder]
         for name, weight in mix.items():
             arguments += ["--audio", plan.audio[name].require(), weight]
         write_yaml(folder / "units.yaml", settings.model_dump(mode="json"))
-        run_jobs(folder, "learn_codebook", arguments, ngpu=plan.options.ngpu if mix else 0)
+        run_jobs(
+            folder, "learn_codebook", arguments, ngpu=0 if settings.centroids else plan.options.ngpu
+        )
         origins = {"encoder": settings.encoder, "k-means": settings.centroids}
         write_origins(folder, (Origin.of(role, name) for role, name in origins.items() if name))
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from espnet_speechgpt.artefacts.artefact import Artefact
 from espnet_speechgpt.corpus.entry import TRAIN
 from espnet_speechgpt.corpus.tables import stream_table
-from espnet_speechgpt.instruct.dialogues import read_dialogues
+from espnet_speechgpt.instruct.dialogues import instruction_and_input, read_dialogues
 from espnet_speechgpt.lm.store import write_store
 from espnet_speechgpt.lm.tokenize import RowBuilder
 from espnet_speechgpt.prompt.conversation import Task, read_conversations
@@ -55,18 +55,20 @@ def _expand(plan: Plan, folder: Path) -> None:
 
 
 def _training_texts(plan: Plan) -> Iterator[str]:
-    settings = plan.instruct_settings
+    settings, normalize = plan.instruct_settings, plan.language.normalizer
     files = filter(None, [plan.sources.dialogues(TRAIN), *settings.lm2.text_data])
     dialogues = (d for path in files for d in read_dialogues(path, settings.skip_bad_records))
     messages = (text for dialogue in dialogues for exchange in dialogue for text in exchange)
     tables = (plan.text[name].require() / "text" for name in plan.sources.train)
     if plan.instruct_settings.interleaved:  # a clause's first word may be split in another way
         messages = (piece for text in messages for piece in (text, *split_clauses(text)))
+    if plan.speaks_inputs:
+        messages = (part for text in messages for part in (text, *instruction_and_input(text)))
     transcripts = (text for table in tables for _, text in stream_table(table))
     turns = (turn for stage in ("lm2", "lm3") for c in ready_made(plan, stage) for turn in c)
     released = (s.content for t in turns for s in t.prompt + t.reply if isinstance(s.content, str))
     for text in chain(plan.wordings.asr, plan.wordings.tts, messages, transcripts, released):
-        yield from (text, plan.language.normalizer(text))
+        yield from {text, normalize(text), normalize.spoken(text), normalize.to_read(text, False)}
 
 
 def _tokenize(plan: Plan, stage: str, part: str, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """The server: its routes, and starting it."""
 
-import logging
+import asyncio
+import socket
 import time
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.inference.engine import Engine
 from espnet_speechgpt.prompt.conversation import Request, Task, spans
 from espnet_speechgpt.serve.chat import create_completion
-from espnet_speechgpt.serve.errors import Refusal, respond_to
+from espnet_speechgpt.serve.errors import Refusal, respond_to, shutting_down
 from espnet_speechgpt.serve.guard import OPEN_PATH, Guard
 from espnet_speechgpt.serve.intake import Intake
 from espnet_speechgpt.serve.messages import SpokenAnswers
@@ -27,13 +28,12 @@ from espnet_speechgpt.serve.transcriptions import create_transcription
 
 # Otherwise variables in the environment can make FastAPI report each request to a collector.
 NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
-log = logging.getLogger(__name__)
 
 
-def build_app(service: Service, api_key: str | None) -> ASGIApp:
+def build_app(service: Service) -> ASGIApp:
     # FastAPI's own documentation pages load scripts from other hosts.
     app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
-    for kind in (ValueError, HTTPException, Exception):
+    for kind in (HTTPException, Exception):  # the second is then raised on, for `Intake` to log
         app.add_exception_handler(kind, respond_to)
     for path, handle in {
         "/v1/audio/transcriptions": partial(create_transcription, service),
@@ -56,19 +56,36 @@ def build_app(service: Service, api_key: str | None) -> ASGIApp:
 
     @app.get(OPEN_PATH)
     async def health() -> dict[str, Any]:
+        if service.worker.draining:
+            raise shutting_down()
         return {"status": "ok", "requests": service.worker.requests}
 
     mount_page(app, service, {"telemetry": NO_TELEMETRY})
-    return Guard(Intake(app, service.worker, service.limits), api_key)
+    return app
 
 
-def build_server(service: Service, api_key: str | None) -> uvicorn.Server:
-    service.worker.thread.submit(_warm_up, service.engine).result()
-    # An open page keeps a connection for as long as it is open, so Ctrl-C can't wait for all.
-    config = uvicorn.Config(
-        build_app(service, api_key), ws="none", log_config=None, timeout_graceful_shutdown=2
-    )
-    return uvicorn.Server(config)
+class Server(uvicorn.Server):
+    def __init__(self, service: Service, api_key: str | None) -> None:
+        service.worker.thread.submit(_warm_up, service.engine).result()
+        self._service = service
+        self._intake = Intake(build_app(service), service.worker, service.limits)
+        app = Guard(self._intake, api_key)
+        # The timeout is for a client that doesn't take its last bytes.
+        super().__init__(
+            uvicorn.Config(app, ws="none", log_config=None, timeout_graceful_shutdown=2)
+        )
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Refuse new requests, and give those in hand time to finish. Ctrl-C again doesn't wait."""
+        worker, deadline = (
+            self._service.worker,
+            time.monotonic() + self._service.limits.drain_seconds,
+        )
+        worker.draining = True
+        while worker.requests and time.monotonic() < deadline and not self.force_exit:
+            await asyncio.sleep(0.05)
+        self._intake.end_all()  # an open page keeps a stream for as long as it is open
+        await super().shutdown(sockets)
 
 
 def _warm_up(engine: Engine) -> None:

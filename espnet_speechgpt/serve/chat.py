@@ -1,7 +1,7 @@
 """`/v1/chat/completions`."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -10,20 +10,19 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
-from espnet_speechgpt.corpus.pauses import trim_pauses
 from espnet_speechgpt.inference.answering import Question, history_room, stream_answer
 from espnet_speechgpt.inference.memory import Memory
 from espnet_speechgpt.inference.reply import Event
 from espnet_speechgpt.inference.streams import hear
-from espnet_speechgpt.prompt.conversation import Exchange, Task
+from espnet_speechgpt.prompt.conversation import Exchange, written_question
 from espnet_speechgpt.prompt.pieces import join_clauses
+from espnet_speechgpt.serve.bodies import Body, bounded
 from espnet_speechgpt.serve.completions import CompletionWriter
 from espnet_speechgpt.serve.errors import Refusal
 from espnet_speechgpt.serve.messages import Message, SpokenAnswers, read_messages
 from espnet_speechgpt.serve.service import (
     EVENTS,
     JSON,
-    Body,
     Service,
     VoiceId,
     respond,
@@ -37,6 +36,10 @@ _UNSUPPORTED: dict[str, list[Any]] = {
     **{name: [] for name in ("stop", "tools", "functions", "logprobs", "logit_bias")},
     **{name: [] for name in ("frequency_penalty", "presence_penalty")},
 }
+_SINGLE_TURNS = (
+    "this model was trained on single turns, so it can't use earlier messages: send only the last, "
+    "or start the server with --max-history: 0 leaves them out, and more shows that many tokens"
+)
 
 
 class AudioOutput(Body):
@@ -50,8 +53,8 @@ class StreamOptions(Body):
 
 class ChatRequest(Body, extra="allow"):
     model: str
-    messages: list[Message] = Field(max_length=MAX_MESSAGES)
-    modalities: list[Literal["text", "audio"]] | None = None
+    messages: Annotated[list[Message], bounded(MAX_MESSAGES)]
+    modalities: Annotated[list[Literal["text", "audio"]], bounded(2)] | None = None
     audio: AudioOutput | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -84,7 +87,7 @@ class ChatRequest(Body, extra="allow"):
 
 
 async def create_completion(service: Service, answers: SpokenAnswers, request: Request) -> Response:
-    body = await run_in_threadpool(ChatRequest.model_validate_json, await request.body())
+    body = await run_in_threadpool(ChatRequest.parse, await request.body())
     events = (await run_in_threadpool(_Turn, service, answers, body)).events()
     speech, usage = body.speech(), bool(body.stream_options and body.stream_options.include_usage)
     writer = CompletionWriter(answers, speech.format if speech else None, usage)
@@ -101,6 +104,8 @@ class _Turn:
         self._sampling, speech = service.sampling.changed(body.sampling()), body.speech()
         self._voice = service.voice(speech.voice, "audio.voice") if speech else None
         self._earlier, asked = read_messages(body.messages, service, answers)
+        if self._earlier and service.engine.manifest.forgets(self._sampling):
+            raise Refusal(_SINGLE_TURNS, "messages", "unsupported_value")
         self._seconds = 0.0  # of audio decoded so far
         self._text = asked.text
         self._clip = None if asked.audio is None else self._decode(asked.audio)
@@ -112,15 +117,12 @@ class _Turn:
         for (text, audio), answer in reversed(self._earlier):
             if room <= 0:  # the rest would be forgotten, so its recordings needn't be heard
                 break
-            if text is None:
-                clip, instruction = (
-                    self._decode(audio or ""),
-                    engine.manifest.instructions[Task.ASR],
-                )
-                for segment in hear(engine, trim_pauses(clip), instruction, self._sampling):
-                    text = join_clauses([text or "", segment.text])
-                    yield Event()
-            history.insert(0, Exchange(text or "", answer))
+            transcript = ""
+            pieces = [] if audio is None else engine.speech_in(self._decode(audio))
+            for segment in hear(engine, pieces, self._sampling) if pieces else ():
+                transcript = join_clauses([transcript, segment.text])
+                yield Event()
+            history.insert(0, Exchange(written_question(text, transcript), answer))
             room -= len(engine.decoder.template.history(history[:1]))
         question = Question(self._text, self._clip, history)
         yield from stream_answer(engine, question, self._voice, self._sampling, Memory())

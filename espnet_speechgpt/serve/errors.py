@@ -1,17 +1,19 @@
 """Refusals, with OpenAI's error body."""
 
 import json
+from typing import Any
 
-import pydantic
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from espnet_speechgpt.errors import RequestError
+
 MAX_MESSAGE = 1000  # characters; a message may quote the request
-_TYPES = {429: "rate_limit_error", 500: "server_error"}
+_TYPES = {429: "rate_limit_error", 500: "server_error", 503: "server_error"}
 
 
-class Refusal(ValueError):
+class Refusal(RequestError):
     def __init__(
         self,
         message: str,
@@ -23,34 +25,37 @@ class Refusal(ValueError):
         super().__init__(message)
         self.param, self.code, self.status, self.headers = param, code, status, headers
 
+    @classmethod
+    def of(cls, error: BaseException) -> "Refusal":
+        """What the caller is told. Any error but these three kinds is a fault of ours."""
+        match error:
+            case Refusal():
+                return error
+            case RequestError():
+                return cls(str(error))
+            case HTTPException():
+                return cls(error.detail, status=error.status_code)
+        return cls("the server failed: its log has the cause", status=500)
+
+    def body(self) -> dict[str, Any]:
+        kind = _TYPES.get(self.status, "invalid_request_error")
+        message = str(self)[:MAX_MESSAGE]
+        return {"error": {"message": message, "type": kind, "param": self.param, "code": self.code}}
+
     def response(self) -> Response:
-        error = {
-            "message": str(self)[:MAX_MESSAGE],
-            "type": _TYPES.get(self.status, "invalid_request_error"),
-            "param": self.param,
-            "code": self.code,
-        }
-        return Response(json.dumps({"error": error}), self.status, self.headers, "application/json")
+        return Response(json.dumps(self.body()), self.status, self.headers, "application/json")
+
+
+def cut_short(what: str) -> Refusal:
+    """For the routes whose reply has no `finish_reason`."""
+    message = f"a length limit ended the {what}, not the model, so a part of it is missing"
+    return Refusal(message, code="cut_short", status=422)
+
+
+def shutting_down() -> Refusal:
+    headers = {"Retry-After": "1", "Connection": "close"}
+    return Refusal("the server is shutting down", None, "shutting_down", 503, headers)
 
 
 async def respond_to(request: Request, error: Exception) -> Response:
-    """As everywhere in the package, a `ValueError` is the user's mistake."""
-    match error:
-        case Refusal():
-            return error.response()
-        case pydantic.ValidationError():
-            # Of the ways in which a union fails, the deepest is the one that was meant.
-            fault = max(error.errors(), key=lambda fault: len(fault["loc"]))
-            param = ".".join(str(part) for part in fault["loc"] if _is_field(part)) or None
-            code = "missing_required_parameter" if fault["type"] == "missing" else "invalid_value"
-            return Refusal(f"{param or 'the body'}: {fault['msg']}", param, code).response()
-        case HTTPException():
-            return Refusal(error.detail, status=error.status_code).response()
-        case ValueError():
-            return Refusal(str(error)).response()
-    return Refusal("the server failed: its log has the cause", status=500).response()
-
-
-def _is_field(part: str | int) -> bool:
-    """pydantic's locations also name the members of unions, such as `list[Part]`."""
-    return isinstance(part, int) or (part.isidentifier() and part.islower() and part != "str")
+    return Refusal.of(error).response()

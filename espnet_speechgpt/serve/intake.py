@@ -1,35 +1,57 @@
-"""Taking a POST in: a place in the queue, a body within the limit, an end when the client goes."""
+"""Taking a request in and seeing it out: a place in the queue, a body in time, and a clean end."""
 
 import asyncio
+import logging
+import time
 from contextlib import ExitStack
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from espnet_speechgpt.serve.errors import Refusal
+from espnet_speechgpt.serve.errors import Refusal, shutting_down
 from espnet_speechgpt.serve.limits import Limits
+from espnet_speechgpt.serve.service import EVENTS, as_event
 from espnet_speechgpt.serve.worker import Worker
 
 STALLED_SECONDS = 30  # a client that sends or takes nothing for this long loses its place
+SLOWEST_UPLOAD = 1 << 15  # bytes a second. A body has the time above, and this much more
+log = logging.getLogger(__name__)
 
 
 class Intake:
-    """Leaves the place's `Run` in `scope["run"]`, and the body in `scope["body"]`."""
+    """For a POST, leaves the place's `Run` in `scope["run"]`, and the body in `scope["body"]`."""
 
     def __init__(self, app: ASGIApp, worker: Worker, limits: Limits) -> None:
         self._app, self._worker, self._limits = app, worker, limits
+        self._in_hand: set[asyncio.Task[None]] = set()
+
+    def end_all(self) -> None:
+        """Every request that is still in hand gets a 503, or has its stream ended."""
+        for task in self._in_hand:
+            task.cancel()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST":
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        reply = _Reply(scope, send)
+        taking = asyncio.ensure_future(self._take(scope, receive, reply.send))
+        self._in_hand.add(taking)
         try:
-            self._check_size(int(Headers(scope=scope).get("content-length", 0)))
-            with ExitStack() as place:
-                run = place.enter_context(self._worker.place())
-                if (body := await self._read(receive)) is not None:
-                    await self._serve({**scope, "run": run, "body": body}, receive, send, place)
-        except Refusal as refusal:
-            await refusal.response()(scope, receive, send)
+            await asyncio.wait([taking])
+        finally:
+            self._in_hand.discard(taking)
+            taking.cancel()
+        if error := shutting_down() if taking.cancelled() else taking.exception():
+            await reply.fail(error)
+
+    async def _take(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "POST":
+            return await self._app(scope, receive, send)
+        self._check_size(int(Headers(scope=scope).get("content-length", 0)))
+        with ExitStack() as place:
+            run = place.enter_context(self._worker.place())
+            if (body := await self._read(receive)) is not None:
+                await self._serve({**scope, "run": run, "body": body}, receive, send, place)
 
     def _check_size(self, size: int) -> None:
         if size > self._limits.max_upload_bytes:
@@ -38,12 +60,14 @@ class Intake:
 
     async def _read(self, receive: Receive) -> bytes | None:
         """None if the client goes first."""
-        body, more = bytearray(), True
+        body, more, started = bytearray(), True, time.monotonic()
         while more:
+            behind = time.monotonic() - started - len(body) / SLOWEST_UPLOAD
             try:
-                message = await asyncio.wait_for(receive(), STALLED_SECONDS)
+                message = await asyncio.wait_for(receive(), STALLED_SECONDS - max(0, behind))
             except TimeoutError:
-                raise Refusal("the request's body stopped arriving", status=408) from None
+                cause, closing = "the request's body came too slowly", {"Connection": "close"}
+                raise Refusal(cause, status=408, headers=closing) from None
             if message["type"] == "http.disconnect":
                 return None
             body += message.get("body", b"")
@@ -56,7 +80,7 @@ class Intake:
         unread.put_nowait({"type": "http.request", "body": scope["body"]})
 
         async def send_in_time(message: Message) -> None:
-            if message["type"] == "http.response.body" and not message.get("more_body"):
+            if _is_last(message):
                 gone.cancel()  # a finished response looks like a disconnect too
                 place.close()  # before the client can ask again
             try:
@@ -76,4 +100,34 @@ class Intake:
             gone.cancel()
             serving.cancel()
         if not serving.cancelled():
-            serving.result()  # a fault of ours is raised, and so logged
+            serving.result()
+
+
+class _Reply:
+    """How far a response has got, which decides how a failure can still be told."""
+
+    def __init__(self, scope: Scope, send: Send) -> None:
+        self._scope, self._send = scope, send
+        self._media_type: str | None = None  # once the status is out
+        self._whole = False
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._media_type = Headers(raw=message["headers"]).get("content-type", "")
+        self._whole = _is_last(message)
+        await self._send(message)
+
+    async def fail(self, error: BaseException) -> None:
+        refusal = Refusal.of(error)
+        if refusal.status == 500:
+            log.error("%s failed", self._scope["path"], exc_info=error)
+        if self._media_type is None:
+            await refusal.response()(self._scope, asyncio.Queue().get, self._send)
+        elif not self._whole and self._media_type.startswith(EVENTS):
+            await self._send({"type": "http.response.body", "body": as_event(refusal.body())})
+        elif not self._whole:  # audio has no way to say so, but for a body that never ends
+            log.warning("%s: breaking off the response: %s", self._scope["path"], refusal)
+
+
+def _is_last(message: Message) -> bool:
+    return message["type"] == "http.response.body" and not message.get("more_body")

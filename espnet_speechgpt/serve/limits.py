@@ -11,6 +11,7 @@ class Limits(Settings):
     max_characters: int = Field(4096, gt=0, description="in a message, or a text to speak")
     max_active: int = Field(4, gt=0, description="requests that take turns at the model")
     max_queue: int = Field(32, ge=0, description="requests that wait behind those")
+    drain_seconds: float = Field(20, ge=0, description="that requests get to finish at a shutdown")
 
     @property
     def max_upload_bytes(self) -> int:

@@ -4,11 +4,13 @@ import secrets
 import time
 from collections import OrderedDict
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
+from espnet_speechgpt.serve.bodies import Body, bounded
 from espnet_speechgpt.serve.errors import Refusal
-from espnet_speechgpt.serve.service import Body, Service
+from espnet_speechgpt.serve.service import Service
 
+MAX_PARTS = 256  # of one message
 KEPT_ANSWERS = 10_000
 KEPT_SECONDS = 3600
 
@@ -30,7 +32,7 @@ class EarlierAudio(Body):
 
 class Message(Body):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[Part] | None = None
+    content: str | Annotated[list[Part], bounded(MAX_PARTS)] | None = None
     audio: EarlierAudio | None = None
 
 

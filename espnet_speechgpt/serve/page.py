@@ -14,6 +14,7 @@ from fastapi import FastAPI
 from starlette.routing import Mount
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE, as_pcm16
+from espnet_speechgpt.errors import RequestError
 from espnet_speechgpt.inference.conversation import Conversation
 from espnet_speechgpt.inference.reply import Event
 from espnet_speechgpt.serve.page_gate import PageGate
@@ -72,7 +73,7 @@ def _build(service: Service) -> gr.Blocks:
             async for speech in _answer(service, visit, text, audio, voice):
                 yield {chat: visit.shown, controls: speech, **emptied}
                 emptied = {}
-        except ValueError as error:
+        except RequestError as error:
             raise gr.Error(html.escape(str(error)), print_exception=False) from None
 
     with gr.Blocks(title="SpeechGPT", analytics_enabled=False) as page:
@@ -133,6 +134,10 @@ async def _answer(
 
         async with visit.turn:
             earlier, turn, chunks = visit.shown, secrets.token_hex(8), list[str]()
+            if len(visit.conversation.turns) == 1 and service.engine.manifest.forgets(
+                service.sampling
+            ):
+                gr.Info("This model was trained on single turns: it hears each question alone.")
             said = {"user": typed or "", "assistant": ""}
             async for event in run(events()):
                 said["user"] += event.transcript or ""
@@ -141,6 +146,8 @@ async def _answer(
                     chunks.append(as_base64(as_pcm16(event.audio)))
                 if event.reply and event.reply.finish_reason == "length":
                     gr.Warning("A length limit ended this reply, not the model.")
+                if event.reply and event.reply.heard_nothing:
+                    gr.Info("No speech was heard.")
                 # Even without Markdown, the chat takes its messages as HTML.
                 new = [
                     {"role": r, "content": html.escape(words)} for r, words in said.items() if words

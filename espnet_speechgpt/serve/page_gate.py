@@ -1,10 +1,11 @@
 """Lets through only what the page asks of Gradio, which can otherwise fetch files and URLs."""
 
 import re
+from typing import Annotated
 
-import pydantic
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from espnet_speechgpt.serve.bodies import Body, bounded
 from espnet_speechgpt.serve.errors import Refusal
 
 _JOIN = "/gradio_api/queue/join"
@@ -17,10 +18,10 @@ _ALLOWED = {
 }
 
 
-class _Call(pydantic.BaseModel):
+class _Call(Body):
     """Gradio opens an object among these as a path or URL."""
 
-    data: list[str | None]
+    data: Annotated[list[str | None], bounded(16)]
 
 
 class PageGate:
@@ -31,8 +32,8 @@ class PageGate:
         method, path = scope["method"], scope["path"]
         if method not in _ALLOWED or not _ALLOWED[method].fullmatch(path):
             raise Refusal(f"there is no {method} {path}", code="unknown_url", status=404)
-        if path == _JOIN:
-            _Call.model_validate_json(scope["body"])
+        if method == "POST":
+            (_Call if path == _JOIN else Body).parse(scope["body"])
         if not path.startswith("/gradio_api/"):
             scope["query_string"] = b""  # `deep_link` names a file
         await self._gradio(scope, receive, send)

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import pydantic
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
@@ -16,6 +15,7 @@ from espnet_speechgpt.corpus.audio import TooLong, decode_audio
 from espnet_speechgpt.inference.conversation import checked_text
 from espnet_speechgpt.inference.speechgpt import SpeechGPT
 from espnet_speechgpt.inference.streams import Voice
+from espnet_speechgpt.serve.bodies import Body
 from espnet_speechgpt.serve.errors import Refusal
 from espnet_speechgpt.serve.limits import Limits
 from espnet_speechgpt.serve.worker import Worker
@@ -26,12 +26,6 @@ OPENAI_VOICES = (
     *("verse", "marin", "cedar"),
 )
 JSON, EVENTS = "application/json", "text/event-stream"
-
-
-class Body(pydantic.BaseModel):
-    """Parameters that we don't know are let pass, as OpenAI keeps adding more."""
-
-    model_config = pydantic.ConfigDict(allow_inf_nan=False)
 
 
 class VoiceId(Body):

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import Field
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
 from espnet_speechgpt.inference.streams import speak
+from espnet_speechgpt.serve.bodies import Body
 from espnet_speechgpt.serve.encoding import FORMATS, Encoder
+from espnet_speechgpt.serve.errors import cut_short
 from espnet_speechgpt.serve.service import (
     EVENTS,
-    Body,
     Service,
     VoiceId,
     as_base64,
@@ -30,7 +32,7 @@ class SpeechRequest(Body):
 
 
 async def create_speech(service: Service, request: Request) -> Response:
-    body = SpeechRequest.model_validate_json(await request.body())
+    body = await run_in_threadpool(SpeechRequest.parse, await request.body())
     engine, text = service.engine, service.text(body.input, "input")
     voice = service.voice(body.voice, "voice")
     form, in_events = FORMATS[body.response_format], body.stream_format == "sse"
@@ -43,6 +45,8 @@ async def create_speech(service: Service, request: Request) -> Response:
     def parts() -> Iterator[bytes]:
         encoder = Encoder(body.response_format, body.speed)
         for chunk in speak(engine, text, voice, service.sampling):
+            if chunk.cut:
+                raise cut_short("speech")
             yield framed(encoder.add(chunk.audio))
         yield framed(encoder.finish())
         if in_events:

@@ -1,7 +1,9 @@
 """`/v1/audio/transcriptions`."""
 
 import html
+import zlib
 from collections.abc import Iterator
+from contextlib import AsyncExitStack
 from typing import Any, Literal
 
 from starlette.concurrency import run_in_threadpool
@@ -11,10 +13,13 @@ from starlette.responses import Response
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.inference.streams import Segment, hear
-from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.prompt.pieces import join_clauses
-from espnet_speechgpt.serve.errors import Refusal
-from espnet_speechgpt.serve.service import EVENTS, JSON, Body, Service, as_event, as_json, respond
+from espnet_speechgpt.serve.bodies import Body
+from espnet_speechgpt.serve.errors import Refusal, cut_short
+from espnet_speechgpt.serve.service import EVENTS, JSON, Service, as_event, as_json, respond
+
+MAX_FIELDS = 64
+_NO_FILE = "file: upload the audio in a multipart form", "file", "missing_required_parameter"
 
 
 class TranscriptionRequest(Body):
@@ -25,16 +30,23 @@ class TranscriptionRequest(Body):
 
 
 async def create_transcription(service: Service, request: Request) -> Response:
-    async with request.form(max_files=1) as form:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise Refusal(*_NO_FILE)
+    try:
+        form = await request.form(max_files=1, max_fields=MAX_FIELDS)
+    except ValueError as error:
+        raise Refusal(f"the form can't be read: {error}") from None
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(form.close)
         if not isinstance(file := form.get("file"), UploadFile):
-            message = "file: upload the audio in a multipart form"
-            raise Refusal(message, "file", "missing_required_parameter")
-        body, data = TranscriptionRequest.model_validate(dict(form)), await file.read()
+            raise Refusal(*_NO_FILE)
+        body, data = TranscriptionRequest.parse(dict(form)), await file.read()
         if "word" in form.getlist("timestamp_granularities[]"):
             message = "this model gives the times of segments, not of words"
             raise Refusal(message, "timestamp_granularities", "unsupported_value")
     clip, manifest = await run_in_threadpool(service.audio, data, "file"), service.engine.manifest
-    segments = hear(service.engine, clip, manifest.instructions[Task.ASR], service.sampling)
+    pieces = await run_in_threadpool(service.engine.speech_in, clip)
+    segments = map(_whole, hear(service.engine, pieces, service.sampling))
     if body.stream:
         return await respond(request, _events(segments), EVENTS, streamed=True)
 
@@ -48,6 +60,12 @@ async def create_transcription(service: Service, request: Request) -> Response:
 
     media_type = JSON if body.response_format.endswith("json") else "text/plain"
     return await respond(request, parts(), media_type, streamed=False)
+
+
+def _whole(segment: Segment) -> Segment:
+    if segment.cut:
+        raise cut_short(f"transcript of {segment.start:.1f} to {segment.end:.1f} s")
+    return segment
 
 
 def _events(segments: Iterator[Segment]) -> Iterator[bytes]:
@@ -67,11 +85,24 @@ def _written(segments: list[Segment], form: str, seconds: float, language: str) 
     fields: dict[str, Any] = {"text": text, "usage": {"type": "duration", "seconds": seconds}}
     if form == "verbose_json":
         fields |= {"task": "transcribe", "language": language, "duration": seconds}
-        fields["segments"] = [
-            {"id": number, "start": segment.start, "end": segment.end, "text": segment.text}
-            for number, segment in enumerate(segments)
-        ]
+        fields["segments"] = [{"id": n} | _described(s) for n, s in enumerate(segments)]
     return as_json(fields)
+
+
+def _described(segment: Segment) -> dict[str, Any]:
+    """With the meanings that Whisper gives these fields."""
+    text = segment.text.encode()
+    return {
+        "seek": round(100 * segment.start),
+        "start": segment.start,
+        "end": segment.end,
+        "text": segment.text,
+        "tokens": segment.tokens,
+        "temperature": 0.0,
+        "avg_logprob": segment.score / (len(segment.tokens) + 1),
+        "compression_ratio": len(text) / len(zlib.compress(text)),
+        "no_speech_prob": 1 - segment.voice_probability,
+    }
 
 
 def _subtitles(segments: list[Segment], form: str) -> str:
@@ -81,7 +112,7 @@ def _subtitles(segments: list[Segment], form: str) -> str:
         return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{thousandths:03}"
 
     written = "WEBVTT\n\n" if form == "vtt" else ""
-    for number, (start, end, text, _) in enumerate(segments, 1):
+    for number, (start, end, text, *_) in enumerate(segments, 1):
         line = " ".join(text.split())
         times = f"{clock(start)} --> {clock(end)}"
         if form == "srt":

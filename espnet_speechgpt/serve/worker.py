@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-from espnet_speechgpt.serve.errors import Refusal
+from espnet_speechgpt.serve.errors import Refusal, shutting_down
 from espnet_speechgpt.serve.limits import Limits
 
 _END = object()
@@ -24,10 +24,13 @@ class Worker:
         self._slots = asyncio.Semaphore(limits.max_active)
         self._places = limits.max_active + limits.max_queue
         self.requests = 0  # being received, waiting, active or being sent
+        self.draining = False  # it takes no more
 
     @contextmanager
     def place(self) -> Iterator[Run]:
         """A place in the queue. Leaving it stops whatever was run from it."""
+        if self.draining:
+            raise shutting_down()
         if self.requests >= self._places:
             message = f"the server is busy with {self._places} requests: try again shortly"
             raise Refusal(message, None, "rate_limit_exceeded", 429, {"Retry-After": "1"})

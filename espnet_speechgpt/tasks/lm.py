@@ -24,7 +24,7 @@ register()  # on import, as ESPnet's workers start afresh
 
 
 class UnitLMTask(StepTask):
-    trainer = LMTrainer
+    kind, trainer = "lm", LMTrainer
     class_choices_list = (lm_choices, model_choices)
     path_options = ("backbone", "train_tokens", "valid_tokens")
 
@@ -36,8 +36,6 @@ class UnitLMTask(StepTask):
         group.add_argument("--valid_tokens", help="a token store")
         for choices in cls.class_choices_list:
             choices.add_arguments(group)
-        parser.set_defaults(lm="unit_llm", model="speechgpt", optim_conf={"lr": 2e-4})
-        parser.set_defaults(batch_size=8, grad_clip=1.0)
 
     @classmethod
     def describe_data(cls, args: argparse.Namespace) -> dict[str, Any]:
@@ -94,7 +92,7 @@ class UnitLMTask(StepTask):
         elif not bits:
             remedies.append("set parallelism: fsdp, with several ranks")
         if not _is_adapted(args):
-            remedies.append("train only an adapter, with lm_conf.lora")
+            remedies.append("train only an adapter and the new rows, with lm_conf.lora")
         elif bits != 4 and not _is_sharded(args, ranks):
             remedies.append(f"set lm_conf.base_bits: {4 if bits else '8 or 4'}")
         return [*remedies, "shorten the rows, with `length` in the tokens config"]
@@ -103,12 +101,11 @@ class UnitLMTask(StepTask):
     def build_optimizers(cls, args: argparse.Namespace, model: Any) -> list[torch.optim.Optimizer]:
         if args.embedding_lr_ratio == 1:
             return [cls.build_optimizer(args.optim, args.optim_conf, model)]
-        if _is_adapted(args):
-            raise ValueError("LoRA doesn't train the embeddings: remove embedding_lr_ratio")
-        llm = model.lm.llm
-        tables = dict.fromkeys(
-            [llm.get_input_embeddings().weight, llm.get_output_embeddings().weight]
-        )
+        llm, new_rows = model.lm.llm, model.lm.new_rows
+        if _is_adapted(args) and not new_rows:
+            raise ValueError("without lora.new_rows no embedding trains: remove embedding_lr_ratio")
+        whole = llm.get_input_embeddings().weight, llm.get_output_embeddings().weight
+        tables = dict.fromkeys(new_rows.parameters() if new_rows else whole)
         optimizer = cls.build_optimizer(args.optim, args.optim_conf, model, leaving=tables)
         rate = args.embedding_lr_ratio * optimizer.defaults["lr"]
         optimizer.add_param_group({"params": [t for t in tables if t.requires_grad], "lr": rate})

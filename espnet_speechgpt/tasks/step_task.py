@@ -1,6 +1,7 @@
 """What our ESPnet tasks share."""
 
 import argparse
+import copy
 import logging
 import math
 from collections.abc import Container, Sequence
@@ -18,8 +19,8 @@ from espnet2.utils.yaml_no_alias_safe_dump import yaml_no_alias_safe_dump
 from espnet_speechgpt.artefacts.lock import lock_or_refuse
 from espnet_speechgpt.artefacts.whole import write_text
 from espnet_speechgpt.cluster.progress import PROGRESS
-from espnet_speechgpt.devices import keep_freed_memory
 from espnet_speechgpt.settings import construct, with_numbers
+from espnet_speechgpt.training import defaults
 from espnet_speechgpt.training.batches import Dataset, TrainBatches, ValidBatches
 from espnet_speechgpt.training.checkpoint import saved_steps
 from espnet_speechgpt.training.memory import advising
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 
 
 class StepTask(AbsTask):
+    kind: ClassVar[defaults.Kind]
     trainer: ClassVar[type[StepTrainer]]
     path_options: ClassVar[tuple[str, ...]]  # required; moving these doesn't change a training
     optional_paths: ClassVar[tuple[str, ...]] = ()
@@ -66,7 +68,8 @@ class StepTask(AbsTask):
     def get_parser(cls) -> argparse.ArgumentParser:
         parser = super().get_parser()
         parser.set_defaults(required=["output_dir", *cls.path_options], resume=True)
-        parser.set_defaults(log_interval=50, num_att_plot=0, optim="adamw")
+        parser.set_defaults(log_interval=50, num_att_plot=0)
+        parser.set_defaults(**copy.deepcopy(defaults.OPTIONS[cls.kind]))
         return parser
 
     @classmethod
@@ -99,6 +102,7 @@ class StepTask(AbsTask):
         shaping = cls._refuse_ignored_options(args) - HARMLESS
         facts = cls.describe_data(args)
         vars(args).update(facts)
+        vars(args).update(defaults.class_arguments(cls.kind, vars(args), _begun(args)))
         if args.epochs and not steps_given:
             items = args.epochs * len(cls.build_dataset(args, train=True))
             args.max_steps = max(1, math.ceil(items / args.batch_size))
@@ -138,15 +142,14 @@ class StepTask(AbsTask):
 
     @classmethod
     def _refuse_another_training(cls, args: argparse.Namespace, shaping: set[str]) -> None:
-        folder = Path(args.output_dir)
-        if not saved_steps(folder):
+        if not (earlier := _begun(args)):
             return
-        earlier = yaml.safe_load((folder / "config.yaml").read_bytes())
+        earlier |= defaults.class_arguments(cls.kind, defaults.OPTIONS[cls.kind] | earlier, earlier)
         free = {*cls.path_options, *cls.optional_paths, "output_dir", "config"}
         free |= {"dry_run", "ngpu", "max_steps", "epochs", *FITTING}
         if changed := sorted(n for n in shaping - free if earlier.get(n) != getattr(args, n)):
             raise ValueError(
-                f"{folder} holds a training with another {', '.join(changed)}: "
+                f"{args.output_dir} holds a training with another {', '.join(changed)}: "
                 "give a new --output_dir"
             )
 
@@ -205,8 +208,13 @@ class StepTask(AbsTask):
         return ()
 
 
+def _begun(args: argparse.Namespace) -> dict[str, Any] | None:
+    """The config of the training in the output folder, if that has a checkpoint."""
+    folder = Path(args.output_dir)
+    return yaml.safe_load((folder / "config.yaml").read_bytes()) if saved_steps(folder) else None
+
+
 def _configure_torch(args: argparse.Namespace) -> None:
-    keep_freed_memory()
     set_all_random_seed(args.seed)
     torch.autograd.set_detect_anomaly(args.detect_anomaly)
     cudnn = torch.backends.cudnn

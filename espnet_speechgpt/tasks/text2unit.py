@@ -18,7 +18,7 @@ from espnet_speechgpt.training.steps import TextToUnitTrainer
 
 
 class TextToUnitTask(StepTask):
-    trainer = TextToUnitTrainer
+    kind, trainer = "text2unit", TextToUnitTrainer
     path_options = ("pairs",)
 
     @classmethod
@@ -28,7 +28,6 @@ class TextToUnitTask(StepTask):
         group.add_argument(
             "--model_conf", action=NestedDictAction, default={}, help="TextToUnitModel's arguments"
         )
-        parser.set_defaults(optim_conf={"lr": 5e-4}, batch_size=32, grad_clip=1.0)
 
     @classmethod
     def describe_data(cls, args: argparse.Namespace) -> dict[str, Any]:

@@ -25,7 +25,7 @@ register()  # on import, as ESPnet's workers start afresh
 
 
 class UnitVocoderTask(StepTask):
-    trainer = VocoderTrainer
+    kind, trainer = "vocoder", VocoderTrainer
     num_optimizers = 2  # the generator's, then the discriminators'
     class_choices_list = (tts_choices,)
     path_options = ("train_audio", "train_units", "valid_audio", "valid_units")
@@ -42,9 +42,6 @@ class UnitVocoderTask(StepTask):
         group.add_argument("--start_from", help="the vocoder/ of a model folder, to fine-tune")
         group.add_argument("--centroids", help="the codebook's, for unit_embeddings")
         tts_choices.add_arguments(group)
-        adam = {"lr": 2e-4, "betas": [0.8, 0.99]}
-        parser.set_defaults(optim_conf=adam, optim2="adamw", optim2_conf=dict(adam))
-        parser.set_defaults(tts="unit_hifigan", batch_size=16, grad_clip=1000.0)
 
     @classmethod
     def describe_data(cls, args: argparse.Namespace) -> dict[str, Any]:

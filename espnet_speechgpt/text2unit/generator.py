@@ -44,7 +44,7 @@ class Generator:
 
     def __call__(self, texts: Sequence[str]) -> list[list[int] | str]:
         """Each text's units, or a phrase that says why it has none."""
-        normalized = list(map(self._facts.normalizer, texts))
+        normalized = list(map(self._facts.normalizer.spoken, texts))
         outcomes: dict[str, list[int] | str] = {text: self._fault(text) for text in normalized}
         usable = sorted((text for text, fault in outcomes.items() if not fault), key=len)
         for batch in batched(usable, BATCH_SIZE):
@@ -64,5 +64,5 @@ class Generator:
             return EMPTY
         if len(text) > LONGEST_RATIO * self._facts.longest_text:
             return TOO_LONG
-        # It would say something else in their place, such as for digits if it never saw one.
+        # It would say something else in their place, such as for digits that weren't spelled.
         return UNKNOWN_CHARACTERS if self._pieces.unk_id() in self._pieces.encode(text) else ""

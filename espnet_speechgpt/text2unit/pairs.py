@@ -32,7 +32,7 @@ def write_pairs(
     codebook: Codebook,
 ) -> None:
     def normalized(pairs: Iterable[TextAndUnits]) -> Iterator[TextAndUnits]:
-        return ((plain, units) for text, units in pairs if (plain := normalize(text)))
+        return ((plain, units) for text, units in pairs if (plain := normalize.spoken(text)))
 
     alphabet: set[str] = set()
     count = characters = units = longest = 0

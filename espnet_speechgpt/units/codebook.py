@@ -1,14 +1,15 @@
 """A codebook folder: the encoder up to its layer, the k-means centroids, and what ties them."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
-from espnet_speechgpt.artefacts.fingerprint import file_fingerprint, fingerprint
+from espnet_speechgpt.artefacts.fingerprint import file_fingerprint, fingerprint, remembered
 from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
-from espnet_speechgpt.settings import DataPath, Precision, Settings
+from espnet_speechgpt.settings import DataPath, Precision, Settings, parse_as
 
 FORMAT_VERSION = 1
 ENCODER = "encoder"
@@ -25,6 +26,12 @@ class UnitSettings(Settings):
     max_frames: PositiveInt = 500_000  # that k-means sees, at 50 a second
     precision: Precision = "auto"
     seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _knows_the_layer(self) -> Self:
+        if self.centroids and "layer" not in self.model_fields_set:
+            raise ValueError("centroids need the `layer` that they were learned on")
+        return self
 
 
 @dataclass(frozen=True)
@@ -57,19 +64,21 @@ class Codebook:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return cls(**read_versioned(folder / "codebook.json", FORMAT_VERSION))
+        path = folder / "codebook.json"
+        return parse_as(cls, read_versioned(path, FORMAT_VERSION), path)
 
     def write(self, folder: Path) -> None:
         write_versioned(folder / "codebook.json", FORMAT_VERSION, asdict(self))
 
     def verify(self, folder: Path) -> None:
-        if (self.encoder_hash, self.centroids_hash) != _hashes(folder):
-            raise ValueError(f"{folder}: the encoder or the centroids are not this codebook's own")
+        if (self.encoder_hash, self.centroids_hash) != _hashes(folder, remembered):
+            raise ValueError(
+                f"{folder} is damaged: the encoder or the centroids are not this codebook's own"
+            )
 
 
-def _hashes(folder: Path) -> tuple[str, str]:
-    weights = folder / ENCODER / "model.safetensors"
-    return file_fingerprint(weights), file_fingerprint(folder / CENTROIDS)
+def _hashes(folder: Path, digest: Callable[[Path], str] = file_fingerprint) -> tuple[str, str]:
+    return digest(folder / ENCODER / "model.safetensors"), digest(folder / CENTROIDS)
 
 
 def check_same_codebook(fingerprints: dict[str, str]) -> None:

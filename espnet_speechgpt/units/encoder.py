@@ -3,7 +3,9 @@
 import math
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +14,7 @@ from transformers.utils import cached_file
 
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
 from espnet_speechgpt.corpus.audio import FRAME_LENGTH, FRAME_SHIFT, count_frames
-from espnet_speechgpt.devices import autocast, keep_freed_memory
+from espnet_speechgpt.devices import autocast
 from espnet_speechgpt.units.fairseq import convert_hubert
 from espnet_speechgpt.units.fast_encoder import FastEncoder, can_run
 
@@ -21,15 +23,15 @@ CHUNK_FRAMES = 1500  # 30 s; attention's memory grows with the square of this
 CONTEXT_FRAMES = 100  # heard on each side of a chunk, then thrown away
 
 
-def save_encoder(name: str, layer: int, folder: Path) -> bool:
-    """From a transformers model or fairseq's file. Returns whether it wants normalised audio."""
+@contextmanager
+def opened_encoder(name: str, scratch: Path) -> Iterator[tuple[str, bool]]:
+    """Yield (a transformers model, whether it wants normalised audio), also for fairseq's file."""
     if not Path(name).is_file():
-        save_truncated(name, layer, folder)
-        return wants_normalized_audio(name)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as whole:
-        normalize = convert_hubert(Path(name), Path(whole))
-        save_truncated(whole, layer, folder)
-    return normalize
+        read_config(name)  # a bad name fails here, with its cause
+        yield name, wants_normalized_audio(name)
+        return
+    with tempfile.TemporaryDirectory(dir=scratch, prefix=".") as converted:
+        yield converted, convert_hubert(Path(name), Path(converted))
 
 
 def save_truncated(name: str, layer: int, folder: Path) -> None:
@@ -42,9 +44,13 @@ def save_truncated(name: str, layer: int, folder: Path) -> None:
     if math.prod(config.conv_stride) != FRAME_SHIFT:
         raise ValueError(f"the encoder doesn't make one frame from every {FRAME_SHIFT} samples")
     config.num_hidden_layers = layer
+    load_encoder(name, config).save_pretrained(folder)
+
+
+def load_encoder(name: str, config: Any) -> Any:
     config.mask_time_prob = config.mask_feature_prob = 0.0  # some checkpoints omit the mask vector
     config.add_adapter = False
-    load_pretrained(AutoModel, name, config=config, dtype=torch.float32).save_pretrained(folder)
+    return load_pretrained(AutoModel, name, config=config, dtype=torch.float32)
 
 
 def wants_normalized_audio(name: str) -> bool:
@@ -65,8 +71,7 @@ class Encoder:
         min_frames: int = 0,
     ) -> None:
         self._normalize, self._device, self._min_frames = normalize, device, min_frames
-        keep_freed_memory()
-        model = load_pretrained(AutoModel, folder).to(device).eval()
+        model = load_pretrained(AutoModel, folder, exact=True).to(device).eval()
         self._eps, encoder = getattr(model.config, "waveform_eps", 1e-7), model.encoder
         if model.config.do_stable_layer_norm:
             encoder.layer_norm = torch.nn.Identity()  # it follows the full model's last layer

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,10 @@ from espnet_speechgpt.corpus.mixing import Mixture
 from espnet_speechgpt.devices import pick_dtype
 from espnet_speechgpt.units.centroids import read_centroids
 from espnet_speechgpt.units.codebook import CENTROIDS, ENCODER, Codebook, UnitSettings
-from espnet_speechgpt.units.encoder import Encoder, save_encoder
+from espnet_speechgpt.units.encoder import Encoder, opened_encoder, save_truncated
+from espnet_speechgpt.units.layer_check import layers_that_fit
 
+CHECKED_CLIPS, CHECKED_SECONDS = 8, 10  # that given centroids are tried on
 log = logging.getLogger(__name__)
 
 type Corpora = Sequence[tuple[FormattedSet, float]]  # with their weights
@@ -28,17 +31,14 @@ type Corpora = Sequence[tuple[FormattedSet, float]]  # with their weights
 def learn_codebook(
     corpora: Corpora, settings: UnitSettings, folder: Path, device: torch.device
 ) -> None:
-    with whole_folder(folder / ENCODER) as partial:
-        wanted = save_encoder(settings.encoder, settings.layer, partial)
-    normalize = wanted if settings.normalize is None else settings.normalize
-    if settings.centroids:
-        shape = settings.num_units, read_config(folder / ENCODER).hidden_size
-        if (centroids := read_centroids(settings.centroids)).shape != shape:
-            raise ValueError(
-                f"{settings.centroids} holds {centroids.shape} centroids, "
-                f"where num_units and the encoder need {shape}"
-            )
-    else:
+    """With `settings.centroids`, the corpora only help to check them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with opened_encoder(settings.encoder, folder) as (source, wanted):
+        normalize = wanted if settings.normalize is None else settings.normalize
+        with whole_folder(folder / ENCODER) as partial:
+            save_truncated(source, settings.layer, partial)
+        centroids = _given(settings, source, corpora, normalize) if settings.centroids else None
+    if centroids is None:
         dtype = pick_dtype(settings.precision, device)
         encoder = Encoder(folder / ENCODER, normalize, device, dtype, settings.min_frames)
         frames = sample_frames(corpora, encoder, settings.max_frames, settings.seed)
@@ -47,6 +47,25 @@ def learn_codebook(
     Codebook.describe(
         folder, settings.num_units, settings.layer, normalize, settings.min_frames
     ).write(folder)
+
+
+def _given(settings: UnitSettings, encoder: str, corpora: Corpora, normalize: bool) -> np.ndarray:
+    assert settings.centroids
+    shape = settings.num_units, read_config(encoder).hidden_size
+    if (centroids := read_centroids(settings.centroids)).shape != shape:
+        raise ValueError(
+            f"{settings.centroids} holds {centroids.shape} centroids, "
+            f"where num_units and the encoder need {shape}"
+        )
+    utterances = islice((utterance for corpus, _ in corpora for utterance in corpus), CHECKED_CLIPS)
+    clips = [utterance.samples()[: CHECKED_SECONDS * SAMPLE_RATE] for utterance in utterances]
+    if settings.layer not in (fitting := layers_that_fit(encoder, centroids, clips, normalize)):
+        instead = f"layer {' or '.join(map(str, fitting))}" if fitting else "none of its layers"
+        raise ValueError(
+            f"{settings.centroids} was not learned on layer {settings.layer} of "
+            f"{settings.encoder}: it fits {instead}"
+        )
+    return centroids
 
 
 def _cluster(frames: np.ndarray, settings: UnitSettings) -> np.ndarray:

@@ -43,7 +43,7 @@ class UnitTiming(nn.Module):
         voice_width: int = 128,
         duration_channels: int = 128,
         duration_dropout: float = 0.2,
-        keep_pace: bool = False,
+        keep_pace: bool = True,
     ) -> None:
         super().__init__()
         self.keep_pace = keep_pace
@@ -92,7 +92,7 @@ class UnitGenerator(UnitTiming):
         head_conf: dict[str, Any] | None = None,
         duration_channels: int = 128,
         duration_dropout: float = 0.2,
-        keep_pace: bool = False,
+        keep_pace: bool = True,
     ) -> None:
         if head not in HEADS:
             raise ValueError(f"unknown head {head!r}: use {' or '.join(HEADS)}")

@@ -11,6 +11,7 @@ from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.units.codebook import CENTROIDS, ENCODER
 from espnet_speechgpt.zoo.contents import ADAPTER, CODEBOOK, LM, VOCODER, without_redirections
 from espnet_speechgpt.zoo.folder import ModelFolder
+from espnet_speechgpt.zoo.integrity import write_checksums
 from espnet_speechgpt.zoo.manifest import Manifest
 from espnet_speechgpt.zoo.origins import FILE as ORIGINS
 from espnet_speechgpt.zoo.vocoder_folder import EARLIER, VocoderConfig, VocoderFolder
@@ -56,6 +57,12 @@ def add_trained_vocoder(folder: Path, output_dir: Path, started_from: Path | Non
     config.write(folder / VOCODER)
     if started_from and set(VocoderFolder(started_from).speakers) - set(config.voices):
         copy_part(started_from, folder / VOCODER / EARLIER)
+
+
+def add_checksums(folder: Path) -> None:
+    """The codebook has its own."""
+    for part in filter(Path.is_dir, (folder / name for name in (LM, ADAPTER, VOCODER))):
+        write_checksums(part)
 
 
 def add_manifest(folder: Path, manifest: Manifest) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from espnet_speechgpt.artefacts.versioned import read_versioned
-from espnet_speechgpt.zoo.manifest import FILE, FORMAT_VERSION
+from espnet_speechgpt.zoo.manifest import FILE, read_values
 
 CODEBOOK, LM, ADAPTER, VOCODER = "codebook", "lm", "adapter", "vocoder"
 _NEEDED = {
@@ -51,7 +50,7 @@ def check_contents(folder: Path, source: object) -> None:
     """Every part needs the codebook, and the LM needs the manifest. The others may be absent."""
     parts = [part for part in _NEEDED if (folder / part).is_dir()]
     if (folder / FILE).is_file():
-        read_versioned(folder / FILE, FORMAT_VERSION, f"{source}: {FILE}")  # before its layout
+        read_values(folder, f"{source}: {FILE}")  # before its layout
         parts += [CODEBOOK, LM]
     elif LM in parts or CODEBOOK not in parts:
         raise ValueError(f"{source} is not a model folder: it has no {FILE}")

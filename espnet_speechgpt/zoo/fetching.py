@@ -6,7 +6,8 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-from espnet_speechgpt.artefacts.downloads import cache_folder, downloading, is_url, without_secrets
+from espnet_speechgpt.artefacts.cache import cache_folder
+from espnet_speechgpt.artefacts.downloads import downloading, is_url, without_secrets
 from espnet_speechgpt.artefacts.fingerprint import file_fingerprint, fingerprint, remembered
 from espnet_speechgpt.artefacts.hub import Tag, hub_errors
 from espnet_speechgpt.artefacts.whole import write_text
@@ -28,7 +29,7 @@ def locate(model: str | os.PathLike[str], anew: bool = False) -> Path:
     if path.is_dir():
         return path
     if path.exists():
-        return _unpacked(path, remembered(path, cache_folder("hashes")), model, anew)
+        return _unpacked(path, remembered(path), model, anew)
     source = _source_of(str(model))
     note = _note_of(source)
     if not anew and note.exists() and (folder := Path(note.read_text("utf-8"))).is_dir():

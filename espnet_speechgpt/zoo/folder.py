@@ -3,14 +3,16 @@
 It names no outside file.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from espnet_speechgpt.prompt.vocabulary import Layout
-from espnet_speechgpt.settings import construct, read_yaml
-from espnet_speechgpt.units.codebook import Codebook, check_same_codebook
+from espnet_speechgpt.settings import Settings, construct, read_yaml
+from espnet_speechgpt.units.codebook import ENCODER, Codebook, check_same_codebook
 from espnet_speechgpt.zoo.classes import find_class
-from espnet_speechgpt.zoo.contents import CODEBOOK, LM, VOCODER, check_contents
+from espnet_speechgpt.zoo.contents import ADAPTER, CODEBOOK, LM, VOCODER, check_contents
+from espnet_speechgpt.zoo.integrity import damage_in, layers_left_over
 from espnet_speechgpt.zoo.manifest import Manifest
 from espnet_speechgpt.zoo.vocoder_folder import VocoderFolder
 
@@ -18,8 +20,15 @@ if TYPE_CHECKING:
     from espnet_speechgpt.lm.unit_lm import UnitLM
 
 
+class LmConfig(Settings):
+    """`lm/config.yaml`: the class that runs the LM, and its arguments."""
+
+    lm: str
+    lm_conf: dict[str, Any]
+
+
 class Parts:
-    """A model folder that may lack its LM or its vocoder. Checks that the rest belong together."""
+    """A model folder that may lack its LM or its vocoder. Checks what it has."""
 
     def __init__(self, path: Path) -> None:
         check_contents(path, path)
@@ -31,6 +40,15 @@ class Parts:
         if self.has(VOCODER):
             fingerprints["the vocoder"] = VocoderFolder(path / VOCODER).config.codebook
         check_same_codebook(fingerprints)
+        self.codebook.verify(path / CODEBOOK)
+        if fault := next(self._damage(), None):
+            raise ValueError(f"{path} is damaged: {fault}")
+
+    def _damage(self) -> Iterator[str]:
+        for part in filter(self.has, (LM, VOCODER, ADAPTER)):
+            yield from damage_in(self.path / part, may_be_zero=part == ADAPTER)
+        for part in filter(self.has, (LM, f"{CODEBOOK}/{ENCODER}")):
+            yield from layers_left_over(self.path / part)
 
     def has(self, part: str) -> bool:
         return (self.path / part).is_dir()
@@ -47,10 +65,12 @@ class ModelFolder(Parts):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.require(LM)
-        self.lm_config = read_yaml(path / LM / "config.yaml")
+        self.lm_config = LmConfig.parse(read_yaml(config := path / LM / "config.yaml"), config)
         self.manifest = Manifest.read(path)
         self.vocoder = VocoderFolder(self.require(VOCODER))
-        self.voices = list(self.vocoder.speakers)
+        self.voices = self.manifest.voices or list(self.vocoder.speakers)
+        if unknown := set(self.voices) - set(self.vocoder.speakers):
+            raise ValueError(f"voices: the vocoder of {path} has no speaker {min(unknown)!r}")
 
     def voice_index(self, voice: str | None) -> int:
         voice = (self.manifest.voice or self.voices[0]) if voice is None else voice
@@ -61,5 +81,5 @@ class ModelFolder(Parts):
     def load_lm(self, dtype: str, folder: Path | None = None) -> "UnitLM":
         """Its own, or another LM folder's weights in its class."""
         config = self.lm_config
-        conf = config["lm_conf"] | {"backbone": str(folder or self.path / LM), "dtype": dtype}
-        return construct(find_class("lm", config["lm"]), conf, "lm_conf").eval()
+        conf = config.lm_conf | {"backbone": str(folder or self.path / LM), "dtype": dtype}
+        return construct(find_class("lm", config.lm), conf, "lm_conf").eval()

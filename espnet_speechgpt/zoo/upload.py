@@ -27,6 +27,10 @@ def upload(model: Path, card: str, repo: str, private: bool) -> str:
     files |= {META: meta_text(**{CHECKSUMS: weights}).encode(), CARD: card.encode()}
     api = hub.HfApi()
     with hub_errors(f"can't upload to {repo}"):
+        try:  # the commit would check it too, when the repository is already there
+            hub.ModelCard(card).validate()
+        except ValueError as error:
+            raise ValueError(f"the Hub refuses the model card: {error}") from None
         address = api.create_repo(repo, private=private, exist_ok=True)
         there = set(api.list_repo_files(repo))
         if there - {".gitattributes", CARD} and f"{MODEL}/{FILE}" not in there:

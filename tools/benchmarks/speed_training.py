@@ -16,7 +16,7 @@ import torch
 from speed_setup import Row, Setup
 
 from espnet_speechgpt.artefacts.pretrained import read_config
-from espnet_speechgpt.devices import keep_freed_memory
+from espnet_speechgpt.bin.allocator import keep_freed_memory
 from espnet_speechgpt.lm.store import PADDING, TokenStore
 from espnet_speechgpt.prompt.template import Role
 

@@ -10,8 +10,9 @@ from espnet2.gan_tts.hifigan import HiFiGANGenerator
 from speed_setup import UNITS, Row, Setup, in_turns
 from torch.utils.flop_counter import FlopCounterMode
 
+from espnet_speechgpt.bin.allocator import keep_freed_memory
 from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
-from espnet_speechgpt.devices import keep_freed_memory, pick_dtype
+from espnet_speechgpt.devices import pick_dtype
 from espnet_speechgpt.vocoder.generator import UnitGenerator, settled
 
 COUNTED = 64  # frames whose operations are counted: a length that needs no rounding up

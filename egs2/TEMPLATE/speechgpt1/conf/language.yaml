@@ -1,4 +1,4 @@
-code: null  # Whisper's code for the language, such as en or hi; null lets it guess
+code: null  # such as en or hi. Without it, no number is spelled out, and Whisper guesses
 metrics: [wer, cer]  # only cer means anything where words have no spaces between them
 normalizer:  # for scoring, and for text-to-unit
   replace: {}  # regular expression: replacement

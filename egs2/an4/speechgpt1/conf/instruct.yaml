@@ -5,4 +5,4 @@ varied_copies: 1
 lm2:
   pair_passes: 4
   spliced_passes: 42
-  unlabelled_passes: 2  # or the CTC loss would undo stage 1
+  unlabelled_passes: 2

@@ -5,7 +5,6 @@ tts_conf:
   generator_conf:
     unit_width: 128
     voice_width: 32
-    keep_pace: true
     head: hifigan
     head_conf: {channels: 256, residual_kernels: [3], dilations: [1, 3]}
   discriminator_conf:

@@ -1,5 +1,5 @@
 voice: ljspeech
-sampling: {ctc_weight: 0.3}  # the LM alone hears a new wording as one that it knows
+voices: [john, ljspeech]  # john never replies in training, but the vocoder can speak as him
 examples:
   - What is the capital of France?
   - And Spain?

@@ -9,7 +9,6 @@ speaking: {means: recordings, answer_takes: 1}
 lm2:
   pair_passes: 2
   spliced_passes: 6
-  unlabelled_passes: 1  # or the CTC loss would undo stage 1
   dialogue_passes:
     {speech_to_speech: 0.08, speech_to_text: 0.35, text_to_speech: 0.12, text_to_text: 0.4}
 lm3:

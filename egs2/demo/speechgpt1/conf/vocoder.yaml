@@ -6,7 +6,6 @@ tts_conf:
     voice_width: 32
     duration_channels: 192
     duration_dropout: 0  # it may learn the replies' timing by heart
-    keep_pace: true
     head: istft
     head_conf: {channels: 192, layers: 4}
   discriminator_conf:

@@ -3,12 +3,12 @@
 train           the training wordings and questions outside the topics, in two voices by turns
 train_answers   each clause of the answers, in both voices
 train_replies   the same said steadily in one voice, which is how the model learns to say them
-train_varied    the questions with other pitches, rooms, noises and microphones, and silence
+train_varied    the questions with other pitches, rooms, noises and microphones
 valid           new recordings of known questions and answers, and the `valid` wordings
 test            new recordings of known questions and follow-ups
 test_wordings   the `test` wordings
 test_voice      known questions in a third voice
-test_unknown    questions outside the topics, and silence
+test_unknown    questions outside the topics
 """
 
 import argparse
@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from off_topic import DONT_KNOW, HEARD_NOTHING, SILENCE
+from off_topic import DONT_KNOW
 from questions import SPLITS, Question, dialogues, read_questions, transcript, unknown_questions
 
 from espnet_speechgpt.artefacts.artefact import Artefact
@@ -29,7 +29,7 @@ from espnet_speechgpt.artefacts.fingerprint import fingerprint
 from espnet_speechgpt.artefacts.whole import point
 from espnet_speechgpt.bin.errors import user_facing
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE, load_audio, write_audio
-from espnet_speechgpt.corpus.augment import noise, varied
+from espnet_speechgpt.corpus.augment import varied
 from espnet_speechgpt.corpus.piper import PiperSpeaker
 from espnet_speechgpt.corpus.tables import write_table
 from espnet_speechgpt.instruct.dialogues import format_dialogue
@@ -38,7 +38,6 @@ from espnet_speechgpt.prompt.pieces import split_clauses
 VOICES = {"john": "en_US-john-medium", "ljspeech": "en_US-ljspeech-medium"}
 REPLY_VOICE = "ljspeech"
 HELD_OUT_VOICE = {"cori": "en_GB-cori-high"}
-NOBODY = "nobody"  # who speaks the silence
 # No two sets share a seed, and the test sets share no speed with training.
 SETS = ["train", "valid", "test", "test_wordings", "test_voice", "test_unknown"]
 SETS += ["train_answers", "train_replies"]
@@ -90,8 +89,7 @@ def script(name: str, questions: list[Question]) -> list[Line]:
         (voice,) = HELD_OUT_VOICE
         return [Line(voice, text, rng.choice(TEST_SPEEDS)) for text in one_wording(asked[::2])]
     if name == "test_unknown":
-        said = in_turn(unknown_questions(questions, "test"), TEST_SPEEDS)
-        return said + [Line(NOBODY, SILENCE, TEST_SPEEDS[0])] * (len(said) // 5)
+        return in_turn(unknown_questions(questions, "test"), TEST_SPEEDS)
     if name == "valid":
         unknown = [w for wordings in asked[1::2] for w in wordings["valid"]]
         unknown += [w for wordings in followed[1::4] for w in wordings["valid"]]
@@ -99,7 +97,7 @@ def script(name: str, questions: list[Question]) -> list[Line]:
         answers = [clause for q in questions[::9] for clause in split_clauses(q.answer)]
         return in_turn(one_wording(asked[::2] + followed[1::2]) + unknown + answers, VALID_SPEEDS)
 
-    answers = [q.answer for q in questions] + [DONT_KNOW, HEARD_NOTHING]
+    answers = [q.answer for q in questions] + [DONT_KNOW]
     clauses = dict.fromkeys(clause for answer in answers for clause in split_clauses(answer))
     slowly = partial(Line, speed=min(TRAIN_SPEEDS), margin=ANSWER_MARGIN)
     if name == "train_answers":
@@ -118,18 +116,9 @@ def script(name: str, questions: list[Question]) -> list[Line]:
     return lines
 
 
-def silence(rng: np.random.Generator) -> np.ndarray:
-    """Up to three seconds of a room's noise, or of none."""
-    length = int(rng.uniform(0.3, 3) * SAMPLE_RATE)
-    return noise(length, rng) * 10 ** rng.uniform(-4, -1.5) * (rng.random() > 0.15)
-
-
 def recordings(lines: dict[str, Line], seed: int) -> Iterator[tuple[str, np.ndarray]]:
     rng = np.random.default_rng(seed)
     for voice, of_voice in groupby(lines, lambda id: lines[id].voice):
-        if voice == NOBODY:
-            yield from ((id, silence(rng)) for id in of_voice)
-            continue
         speaker = PiperSpeaker((VOICES | HELD_OUT_VOICE)[voice], seed)
         for id in of_voice:
             samples = speaker.speak(lines[id].text, lines[id].speed, lines[id].noise)
@@ -163,12 +152,9 @@ def write_varied(spoken: dict[str, Line], datadir: Path) -> None:
         for id, line in spoken.items()
         for copy in range(line.varied)
     }
-    lines |= {f"{NOBODY}-{n:03}": Line(NOBODY, SILENCE, 1) for n in range(len(lines) // 40)}
     rng = np.random.default_rng(0)
 
     def make(id: str) -> np.ndarray:
-        if lines[id].voice == NOBODY:
-            return silence(rng)
         return varied(load_audio(datadir / f"train/wav/{id.rpartition('-')[0]}.wav"), rng)
 
     write_set("train_varied", lines, ((id, make(id)) for id in lines), datadir)

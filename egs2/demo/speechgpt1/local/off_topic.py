@@ -14,7 +14,6 @@ from espnet_speechgpt.settings import read_yaml
 
 _FILE = read_yaml(Path(__file__).with_name("off_topic.yaml"))
 DONT_KNOW: str = _FILE["answer"]
-SILENCE, HEARD_NOTHING = "(silence)", "I heard nothing."  # a transcript, and its answer
 UNKNOWN = "(unknown)"
 WORD = re.compile(r"[A-Za-z]+(?:'s)?")
 _SYLLABLE = re.compile(r"(?:[bcfgp][lr]|[cst]h|[dt]r|s[lmpt]|[b-df-hj-np-tv-z])[aeiou]{1,2}")

@@ -9,8 +9,6 @@ from typing import Any
 
 from off_topic import (
     DONT_KNOW,
-    HEARD_NOTHING,
-    SILENCE,
     UNKNOWN,
     WORD,
     Inventor,
@@ -146,7 +144,7 @@ def _invented(count: int, seed: str) -> list[str]:
 
 @cache
 def _known_words() -> set[str]:
-    texts = [*OPENINGS, *CLOSINGS, DONT_KNOW, HEARD_NOTHING]
+    texts = [*OPENINGS, *CLOSINGS, DONT_KNOW]
     for q in read_questions(None):
         texts += [*q.wordings["train"], *q.follow_ups["train"], *q.more, q.answer]
     return set(WORD.findall(" ".join(texts).lower()))
@@ -165,7 +163,6 @@ def _only_typed(questions: list[Question], rng: random.Random) -> Iterator[Excha
         if (garbled := misheard(wording, known, rng)).lower() not in answerable:
             yield Exchange(garbled[0].upper() + garbled[1:], DONT_KNOW)
     for count in range(2, 8):  # a long recording is asked as the transcripts of its pieces
-        yield Exchange(" ".join([SILENCE] * count), HEARD_NOTHING)
         pieces = rng.choices(unknown_questions(questions, "train"), k=count)
         yield Exchange(" ".join(map(transcript, pieces)), DONT_KNOW)
 
@@ -179,7 +176,6 @@ def _threads(questions: list[Question], split: str, rng: random.Random) -> list[
         threads += [
             [Exchange(w, q.answer)] for q in questions for w in q.recorded if rng.random() < 0.5
         ]
-        threads += [[Exchange(SILENCE, HEARD_NOTHING)] for _ in range(1 + len(questions) // 12)]
     threads += [[Exchange(wording, DONT_KNOW)] for wording in unknown]
     follow_ups = [
         (wording, q)

@@ -2,6 +2,7 @@
 tts: unit_hifigan
 tts_conf:
   generator_conf:
+    keep_pace: false  # the paper's loss, which hurries the speech
     head: hifigan
     head_conf: {channels: 512}
 max_steps: 400000

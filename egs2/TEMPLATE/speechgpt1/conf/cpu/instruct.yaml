@@ -6,5 +6,4 @@ varied_copies: 1
 lm2:
   pair_passes: 2
   spliced_passes: 4
-  unlabelled_passes: 0.5  # or the CTC loss would undo stage 1
   dialogue_passes: {speech_to_speech: 2, speech_to_text: 4, text_to_speech: 1, text_to_text: 2}

@@ -4,7 +4,6 @@ tts_conf:
   generator_conf:
     unit_width: 96
     voice_width: 32
-    keep_pace: true
     head: istft
     head_conf: {channels: 192, layers: 4}
   discriminator_conf:
