@@ -74,6 +74,12 @@ class Handler(BaseHTTPRequestHandler):
                 self.server.private.add(repo)
         self.answer({"url": f"{self.server.url}/{repo}"}, 409 if existed else 200)
 
+    def validate(self):
+        licence = re.search(r"(?m)^license: (.*)", json.loads(self.body)["content"])
+        if licence and licence[1] not in ("mit", "apache-2.0", "cc-by-4.0"):
+            return self.answer({"errors": [{"message": '"license" must be one of ...'}]}, 400)
+        return self.answer({})
+
     def info(self, repo):
         names = [{"rfilename": name} for name in self.server.repos[repo]]
         self.answer({"id": repo, "sha": self.server.commit_of(repo), "siblings": names})
@@ -128,7 +134,7 @@ class Handler(BaseHTTPRequestHandler):
 
 ROUTES = {
     "/api/repos/create": Handler.create,
-    "/api/validate-yaml": lambda handler: handler.answer({}),
+    "/api/validate-yaml": Handler.validate,
     f"/api/models/{REPO}(?:/revision/[^/]+)?": Handler.info,
     f"/api/models/{REPO}/tree/[^/]+": Handler.tree,
     f"/api/models/{REPO}/preupload/main": Handler.preupload,

@@ -21,6 +21,7 @@ class Served(NamedTuple):
     service: Service
     client: openai.OpenAI
     http: httpx.Client
+    server: Server
 
     @contextmanager
     def stalled(self):
@@ -37,8 +38,8 @@ class Served(NamedTuple):
 
 
 @contextmanager
-def serving(model, api_key=None, **limits):
-    service = Service(model, Limits(**limits))
+def serving(model, api_key=None, sampling=None, **limits):
+    service = Service(model, Limits(**limits), **(sampling or {}))
     with bind("127.0.0.1", 0, api_key) as bound:
         server, url = Server(service, api_key), url_of(bound)
         thread = threading.Thread(target=server.run, args=([bound],))
@@ -54,7 +55,7 @@ def serving(model, api_key=None, **limits):
         )
         try:
             with client, httpx.Client(base_url=url, trust_env=False, timeout=60) as http:
-                yield Served(url, service, client, http)
+                yield Served(url, service, client, http, server)
         finally:
             server.should_exit = True
             thread.join()

@@ -6,12 +6,13 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import av
+import httpx
 import numpy as np
 import openai
 import pytest
 import soxr
 from conftest import FOLLOW_UPS, OPENINGS
-from dummies import say, tone
+from dummies import noise, say, tone
 from serving import as_file, serving
 
 from espnet_speechgpt.serve.encoding import FORMATS, Encoder
@@ -45,8 +46,8 @@ def decoded(data, name):
     with av.open(io.BytesIO(data)) as file:
         to_float, stream = av.AudioResampler("flt"), file.streams.audio[0]
         frames = [f.to_ndarray()[0] for each in file.decode() for f in to_float.resample(each)]
-        assert stream.channels == 1
-        return file.format.name, stream.rate, np.concatenate(frames)
+        assert stream.cctx.channels == 1
+        return file.format.name, stream.cctx.rate, np.concatenate(frames)
 
 
 def test_models_and_health(served):
@@ -71,15 +72,16 @@ def test_transcription_formats(served, tmp_path):
     *deltas, done = transcribe(stream=True)
     assert "".join(event.delta for event in deltas) == done.text == text
     assert len(deltas) > 1
-    form = {"model": "any", "response_format": "verbose_json"}
-    files = {"file": flac}
-    verbose = served.http.post("/v1/audio/transcriptions", data=form, files=files).json()
-    first, *_, last = verbose["segments"]
-    assert (first["start"], last["end"], verbose["duration"]) == (0, 1.2, 1.2)
+    verbose = transcribe(response_format="verbose_json")
+    first, last = verbose.segments
+    assert (first.start, last.end, verbose.duration) == (0, 1.2, 1.2)
+    assert 0.2 <= first.end < 0.5 < 0.7 < last.start <= 1
+    assert served.service.engine.decoder.template.vocabulary.decode(last.tokens) == last.text
+    assert (-5 < last.avg_logprob < 0, last.no_speech_prob < 0.5) == (True, True)
     srt, vtt = (transcribe(response_format=name) for name in ("srt", "vtt"))
     assert srt.startswith("1\n00:00:00,000 --> 00:00:00,")
     assert vtt.startswith("WEBVTT\n\n00:00:00.000 --> 00:00:00.")
-    assert vtt.endswith(f"00:00:01.200\n{last['text']}\n\n")
+    assert vtt.endswith(f"00:00:01.200\n{last.text}\n\n")
 
 
 @pytest.mark.parametrize("speed", [0.25, 1, 4])
@@ -227,3 +229,52 @@ def test_a_broken_body_is_the_callers_mistake(served, path, kind):
     for body in (b"", b"{", b"[]", b"\xff\xfe", b"[" * 9999, half_a_letter, cut_short):
         response = served.http.post(f"/v1/{path}", content=body, headers={"content-type": kind})
         assert (response.status_code, set(response.json())) == (400, {"error"}), body[:50]
+
+
+def test_noise_alone_has_an_empty_transcript_and_no_answer(served):
+    assert (
+        served.client.audio.transcriptions.create(model="m", file=as_file(noise(9000))).text == ""
+    )
+    message = ask(served, user(noise(9000))).choices[0].message
+    assert (message.question_transcript, message.content) == ("", "")
+
+
+def test_without_a_seed_each_request_is_drawn_anew(served):
+    hot = {"temperature": 2, "top_p": 1, "max_tokens": 9, **IN_SPEECH}
+    replies = (ask(served, user("red " * 9), **hot).choices[0].message for _ in range(12))
+    assert len({reply.audio.data for reply in replies}) > 1
+
+
+def test_a_cut_transcript_is_no_success(talking):
+    file = as_file(say("red blue"))
+    with serving(talking, sampling={"max_text_tokens": 1}) as served:
+        for options in ({}, {"response_format": "srt"}, {"stream": True}):
+            with pytest.raises(openai.UnprocessableEntityError, match="limit ended the transcript"):
+                served.client.audio.transcriptions.create(model="m", file=file, **options)
+
+
+def test_cut_speech_is_no_success_even_once_it_has_begun(talking, monkeypatch, caplog):
+    monkeypatch.setattr(talking.engine.decoder, "_max_units", 3)  # a word has two
+    asked = {"model": "m", "voice": "ann", "input": "red\nblue\nred green"}
+    with serving(talking, sampling={"temperature": 0}) as served:
+        with pytest.raises(openai.UnprocessableEntityError, match="limit ended the speech"):
+            served.client.audio.speech.create(**asked, response_format="wav")
+        events = served.client.audio.speech.create(**asked, stream_format="sse").text.split(
+            "data: "
+        )
+        assert json.loads(events[1])["type"] == "speech.audio.delta"
+        assert json.loads(events[-1])["error"]["code"] == "cut_short"
+        with pytest.raises(httpx.RemoteProtocolError):
+            served.http.post("/v1/audio/speech", json=asked | {"response_format": "pcm"})
+    assert "Traceback" not in caplog.text
+
+
+def test_history_is_never_dropped_in_silence(model):
+    messages = user("red"), {"role": "assistant", "content": "green blue"}, user("blue")
+    with serving(model) as served, pytest.raises(openai.BadRequestError, match="single turns"):
+        ask(served, *messages)
+    prompts = []
+    for tokens in (0, 99):
+        with serving(model, sampling={"max_history": tokens}) as served:
+            prompts.append(ask(served, *messages).usage.prompt_tokens)
+    assert prompts[0] < prompts[1]

@@ -16,6 +16,7 @@ from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin.speechgpt import main
 from espnet_speechgpt.inference.answering import Question, answer_all
 from espnet_speechgpt.inference.memory import Memory
+from espnet_speechgpt.inference.runner import PlainRunner
 from espnet_speechgpt.inference.streams import Speaker, Voice
 from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.prompt.grammar import Limits, ReplyGrammar
@@ -65,6 +66,7 @@ def passes(monkeypatch):
 )
 def test_a_stream_adds_up_to_the_offline_reply(request, name, asked, chunk):
     model = request.getfixturevalue(name)
+    asked = {"seed": 0} | asked
     offline = model.chat(**asked)
     events = list(model.conversation().stream(**asked, chunk_units=chunk))
     assert "".join(pieces(events, "transcript")) == (offline.transcript or "")
@@ -152,11 +154,11 @@ def test_the_cache_is_reused_up_to_the_last_turns_speech(talking, passes):
     fresh = talking.conversation()
     fresh.turns = list(conversation.turns)
     passes.clear()
-    reply = conversation.chat(audio=heard("black"), temperature=2)
+    reply = conversation.chat(audio=heard("black"), temperature=2, seed=0)
     assert reply.usage.reused == len(template.history(fresh.turns[:1])) + len(["[Human]"])
     assert len(passes[0]) == reply.usage.prompt - reply.usage.reused
     assert template.vocabulary.show(passes[0]).startswith(" green[in text][ta] black red<eoa>")
-    anew = fresh.chat(audio=heard("black"), temperature=2)
+    anew = fresh.chat(audio=heard("black"), temperature=2, seed=0)
     assert (anew.usage.reused, anew.text) == (0, reply.text)
     np.testing.assert_allclose(anew.audio, reply.audio, atol=1e-4)
 
@@ -206,3 +208,22 @@ def test_interactive_chat_streams_remembers_and_plays(talker, tmp_path, monkeypa
     np.testing.assert_allclose(
         *(soundfile.read(n)[0] for n in ("played", "reply-3.wav")), atol=1e-4
     )
+
+
+def test_the_gpus_decoder_gives_the_cpus_conversation(talker, talking, monkeypatch):
+    """Through the engine: turns that crop its cache, a batch that shrinks, and a beam."""
+    with monkeypatch.context() as patch:
+        patch.setattr("espnet_speechgpt.inference.cpu_runner.can_run", lambda config: False)
+        plain = SpeechGPT(talker.exp / "model", "cpu", "float32")
+        assert isinstance(plain.engine.runner, PlainRunner)
+    results = []
+    for model in (talking, plain):
+        conversation = model.conversation(seed=1, temperature=1.5, top_p=1, max_text_tokens=9)
+        replies = [conversation.chat(audio=heard(word)) for word in ("blue", "green", "black")]
+        replies += [conversation.chat("red"), conversation.chat("black")]
+        assert all(reply.usage.reused for reply in replies[1:])
+        sampling = model.engine.manifest.sampling_with({"seed": 1})
+        replies += answer_all(model.engine, [Question(word) for word in OPENINGS], 0, sampling)
+        replies.append(model.transcribe(heard("red blue"), beam=3))
+        results.append([(r.transcript, r.text, r.usage, np.sum(r.audio)) for r in replies])
+    assert results[0] == results[1]

@@ -123,7 +123,7 @@ class Parrot:
     def __init__(self, *unused):
         pass
 
-    def transcribe(self, clips, spell_numbers):
+    def transcribe(self, clips):
         return ["red"] * len(clips)
 
 

@@ -2,21 +2,71 @@
 
 import json
 import random
+import shutil
 
+import numpy as np
 import peft
 import pytest
 import sentencepiece
 import torch
 from conftest import ANSWERS, last_error
-from dummies import CODEBOOK, WORDS, save_llm, say
+from dummies import CODEBOOK, ROOT, WORDS, save_llm, say
+from safetensors.numpy import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin.speechgpt import main
 from espnet_speechgpt.foreign.tokenizer_files import write_tokenizer
 from espnet_speechgpt.lm.backbone import expand_backbone
+from espnet_speechgpt.lm.unit_lm import UnitLM
 from espnet_speechgpt.prompt.conversation import Exchange, Request, Task, spans
 from espnet_speechgpt.prompt.template import Template, TemplateText
+from espnet_speechgpt.units.codebook import Codebook
+
+THETA = {"rope_theta": 1e5}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+ROTARY = {
+    "llama": {"rope_parameters": THETA | {"rope_type": "default"}},
+    "llama3": {"rope_parameters": THETA | LLAMA3 | {"original_max_position_embeddings": 32}},
+    "mistral": {"family": "mistral", "rope_parameters": THETA | {"rope_type": "default"}}
+    | {"sliding_window": 9, "kind": "pieces"},
+    "qwen2": {"family": "qwen2", "rope_parameters": THETA | {"rope_type": "yarn", "factor": 4.0}},
+    "qwen3": {"family": "qwen3", "rope_parameters": THETA | {"rope_type": "default"}},
+}
+OLDER_TEXT = "[Human] red green" + "<3><1><4><9>" * 10 + "[in text]"
+
+
+def export_with(name, folder):
+    """The stored model's export, with another LM whose weights are the same on any machine."""
+    shutil.unpack_archive(ROOT / "test/fixtures/stored/model.zip", folder)
+    lm, codebook = folder / "model/lm", Codebook.read(folder / "model/codebook")
+    llm = save_llm(folder / "llm", spare=2, **ROTARY[name])
+    expand_backbone(str(llm), TemplateText.load("compact"), codebook, lm)
+    rng, weights = np.random.RandomState(0), sorted(load_file(lm / "model.safetensors").items())
+    drawn = {n: rng.normal(w.ndim == 1, 0.2, w.shape).astype("f4") for n, w in weights}
+    save_file(drawn, lm / "model.safetensors", {"format": "pt"})
+    main(["export", "--model", str(folder), "-o", str(folder / "export")])
+    return folder / "export"
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", ROTARY)
+def test_transformers_4_gave_our_ids_and_logits_for_this_export(tmp_path, name):
+    recorded = json.loads((ROOT / "test/fixtures/transformers4.json").read_text())
+    folder = export_with(name, tmp_path)
+    config = json.loads((folder / "config.json").read_text())
+    ids = AutoTokenizer.from_pretrained(folder).encode(OLDER_TEXT)
+    ours = UnitLM(backbone=str(tmp_path / "model/lm"))(torch.tensor([ids]))[0][0, -1, -16:]
+    results = [result for key, result in recorded.items() if key.startswith(f"{name} in ")]
+    assert results
+    for result in results:
+        read = {key: v for key, v in result["config"].items() if key != "transformers_version"}
+        assert {key: config.get(key) for key in read} == read
+        assert result["ids"] == ids
+        assert result["logits"] == pytest.approx(ours.tolist(), abs=1e-4)
+    assert torch.equal(
+        AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([ids])).logits[0, -1, -16:], ours
+    )
 
 
 @pytest.fixture(params=["trained", "imported"])
@@ -55,7 +105,7 @@ def test_its_prompts_and_chat_template_give_our_ids(source, export):
 
     assert tokenizer.eos_token == ("</s>" if template.text.joined else "<eoa>")
     prompts = json.loads((folder / "prompts.json").read_text())
-    assert set(prompts) == set(Task)
+    assert set(prompts) == set(Task) - {Task.AUDIO_INSTRUCTION}
     for task, prompt in prompts.items():
         slots = {"instruction": engine.manifest.instructions.get(task)}
         slots |= {

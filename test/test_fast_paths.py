@@ -25,6 +25,7 @@ from espnet_speechgpt.lm.unit_lm import UnitLM
 from espnet_speechgpt.prompt.conversation import SPANS, Task
 from espnet_speechgpt.training.datasets import TokenRows
 from espnet_speechgpt.units.encoder import Encoder, save_truncated
+from espnet_speechgpt.units.fast_encoder import FastEncoder
 from espnet_speechgpt.vocoder.generator import UnitGenerator, settled
 
 CPU = torch.device("cpu")
@@ -148,6 +149,8 @@ def test_the_bfloat16_encoder_agrees_at_any_length(tmp_path, family, stable):
     exact, fast = (
         Encoder(tmp_path / "cut", False, CPU, t) for t in (torch.float32, torch.bfloat16)
     )
+    has_it = family != "wavlm" and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    assert [isinstance(each._run, FastEncoder) for each in (exact, fast)] == [False, has_it]
     for samples in (400, 719, 5200, 5520, 10639, 30000):
         audio = noise(samples) + 0.05  # a group norm must take the offset out
         (wanted,), (found,) = exact.features(audio), fast.features(audio)
@@ -175,5 +178,6 @@ def test_a_model_answers_the_same_in_each_precision(recipe, model, precision):
     for question, answer in ANSWERS.items():
         reply = fast.chat(audio=(say(question), 16000))
         assert (reply.transcript, reply.text) == (question, answer)
+    assert isinstance(fast.engine.runner, CpuRunner)
     clip = say("red green blue black", 1), 16000
     assert np.mean(np.repeat(*fast.units(clip)) == np.repeat(*model.units(clip))) >= 0.97

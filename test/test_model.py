@@ -9,8 +9,9 @@ import sys
 import numpy as np
 import pytest
 import soundfile
+import torch
 from conftest import ANSWERS, PHRASES
-from dummies import say
+from dummies import noise, say
 from safetensors.torch import load_file, save_file
 
 from espnet_speechgpt import SpeechGPT
@@ -56,9 +57,8 @@ def test_a_typed_instruction_about_audio(model):
 def test_long_recordings_go_in_pieces(model):
     recording = np.concatenate([part for text in PHRASES for part in (say(text), PAUSE)])
     reply = model.transcribe((recording, 16000))
-    assert reply.finish_reason == "stop"
-    assert len(reply.text.split()) >= len(PHRASES)  # no one piece gives more than two words
-    assert model.chat(audio=(recording[:30000], 16000), reply="text").transcript
+    assert (reply.text, reply.finish_reason) == (" ".join(PHRASES), "stop")
+    assert model.chat(audio=(recording[:30000], 16000), reply="text").transcript == "red green blue"
 
 
 def test_long_texts_go_in_pieces(model):
@@ -67,12 +67,16 @@ def test_long_texts_go_in_pieces(model):
     assert np.array_equal(model.synthesize("\n".join(texts)).audio, np.concatenate(parts))
 
 
-def test_silence(model):
-    assert model.transcribe((PAUSE, 16000)).text == ""
-    assert model.chat("Type it.", (PAUSE, 16000)).audio.tolist() == [0] * 1600
-    reply = model.chat(audio=(PAUSE[:4000], 16000))
-    assert isinstance(reply.text, str)
-    assert len(reply.audio) > 0
+@pytest.mark.parametrize(
+    "sound", [PAUSE, noise(8000), noise(99000) / 30], ids=["none", "loud", "long"]
+)
+def test_noise_has_no_transcript_and_gets_no_answer(model, sound):
+    assert model.transcribe((sound, 16000)).text == ""
+    assert model.chat("Type it.", (sound, 16000)).audio.tolist() == [0] * 1600
+    conversation = model.conversation()
+    reply = conversation.chat(audio=(sound, 16000))
+    assert (reply.transcript, reply.text, reply.finish_reason) == ("", "", "stop")
+    assert (reply.audio.tolist(), conversation.turns) == ([0] * 1600, [])
 
 
 def test_a_limit_is_reported(model):
@@ -86,6 +90,7 @@ def test_a_seed_fixes_the_reply(model):
     first, again, other = (model.synthesize("red", seed=s, **hot).audio for s in (1, 1, 2))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
+    assert len({model.synthesize("red", **hot).audio.tobytes() for _ in range(9)}) > 1
 
 
 @pytest.mark.parametrize("tiny", ["temperature", "top_p"])
@@ -147,6 +152,7 @@ def test_parts_from_another_codebook_are_refused(folder):
 
 @pytest.mark.parametrize("name", ["lm/model.safetensors", "vocoder/generator.safetensors"])
 def test_missing_or_damaged_weights_are_errors(folder, name):
+    (folder / name).with_name("checksums.json").unlink()
     save_file(dict(list(load_file(folder / name).items())[:-1]), folder / name)
     with pytest.raises(ValueError, match=r"1 weights|lacks the weight"):
         SpeechGPT(folder).chat("red")
@@ -157,10 +163,80 @@ def test_missing_or_damaged_weights_are_errors(folder, name):
 
 @pytest.mark.parametrize(
     "change, cause",
-    [({"format_version": 2}, "format version 2"), ({"tasks": ["asr"]}, "not trained for text_to")],
+    [
+        ({"format_version": 3}, "format version 3"),
+        ({"piece_seconds": -1}, r"model\.json: piece_seconds"),
+        ({"instructions": {}}, "one for asr"),
+        ({"voices": ["eve"]}, "no speaker 'eve'"),
+        ({"tasks": ["asr"]}, "not trained for text_to"),
+    ],
 )
 def test_what_the_manifest_rules_out(folder, change, cause):
     manifest = folder / "model.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
     with pytest.raises(ValueError, match=cause):
         SpeechGPT(folder).chat("red")
+
+
+def test_one_changed_bit_in_any_weights_stops_the_opening(folder, monkeypatch):
+    monkeypatch.setattr("espnet_speechgpt.artefacts.fingerprint.SMALL_FILE", 0)  # as if large
+    paths = list(folder.rglob("*.safetensors"))
+    assert len(paths) == 5
+    for path in paths:
+        SpeechGPT(folder)
+        whole, status = path.read_bytes(), path.stat()
+        path.write_bytes(whole[:-3] + bytes([whole[-3] ^ 1]) + whole[-2:])
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+        with pytest.raises(ValueError, match="is damaged"):
+            SpeechGPT(folder)
+        path.write_bytes(whole)
+
+
+def test_weights_that_were_checked_are_not_read_again(folder, monkeypatch):
+    monkeypatch.setattr("espnet_speechgpt.artefacts.fingerprint.SMALL_FILE", 0)
+    SpeechGPT(folder)
+    monkeypatch.delattr("hashlib.file_digest")
+    assert SpeechGPT(folder).transcribe(heard("red")).text == "red"
+
+
+@pytest.mark.parametrize(
+    "name, change, cause",
+    [
+        ("lm/config.json", {"num_hidden_layers": 1}, "states 1 layers, and the weights have 2"),
+        ("codebook/encoder/config.json", {"num_hidden_layers": 0}, "states 0 layers"),
+        ("codebook/encoder/config.json", {"intermediate_size": 8}, "don't fit its config"),
+        ("lm/vocabulary.json", {"markers": 5}, r"vocabulary\.json: markers"),
+        ("codebook/codebook.json", {"layer": None}, r"codebook\.json: layer"),
+    ],
+)
+def test_a_config_that_does_not_fit_is_named(folder, name, change, cause):
+    (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | change))
+    with pytest.raises(ValueError, match=cause):
+        SpeechGPT(folder).transcribe(heard("red"))
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_weight_that_the_lm_would_not_use_is_an_error(folder, monkeypatch, plain):
+    monkeypatch.setattr("espnet_speechgpt.inference.cpu_runner.can_run", lambda config: not plain)
+    (folder / "lm/checksums.json").unlink()
+    spare = {"model.layers.0.self_attn.q_norm.weight": torch.ones(12)}
+    save_file(load_file(folder / "lm/model.safetensors") | spare, folder / "lm/model.safetensors")
+    with pytest.raises(ValueError, match=r"fit its config.*q_norm|q_norm.*fit its config"):
+        SpeechGPT(folder).chat("red")
+
+
+@pytest.mark.parametrize("name", ["lm/config.yaml", "lm/template.yaml", "vocoder/config.yaml"])
+def test_an_empty_config_is_named(folder, name):
+    (folder / name).write_text("")
+    with pytest.raises(ValueError, match=f"{name}: .*Field required"):
+        SpeechGPT(folder).chat("red")
+
+
+def test_synthesis_is_given_numbers_in_words(folder):
+    manifest = json.loads((folder / "model.json").read_text()) | {"piece_characters": 30}
+    manifest |= {"normalize_text": True, "normalizer": {"language": "en"}}
+    (folder / "model.json").write_text(json.dumps(manifest))
+    requests = SpeechGPT(folder).engine.to_speak("Up 3.5% at AT&T. It is -5!", "Say this.")
+    pieces = [request.prompt[1].content for request in requests]
+    assert " ".join(pieces) == "up three point five percent at at and t it is minus five"
+    assert max(map(len, pieces)) <= 30

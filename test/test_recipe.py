@@ -11,7 +11,7 @@ import corpora
 import numpy as np
 import pytest
 import torch
-from dummies import ROOT, write_dialogues
+from dummies import ROOT, say, write_dialogues
 from safetensors.torch import load_file
 
 from espnet_speechgpt import SpeechGPT
@@ -107,12 +107,75 @@ def test_a_changed_setting_loses_no_model(copy, in_process):
     before, first = weights(copy), (copy.exp / "model").resolve()
     copy.run("--lm3_args", "--max_steps 1", "--stop_stage", "12")
     assert (copy.exp / "model").resolve() != first
-    assert not (copy.exp / "RESULTS.md").exists()  # it was the other model's
+    assert first.parent.name in (copy.exp / "RESULTS.md").read_text()  # it names its model
     assert before.items() < weights(copy).items()
     assert SpeechGPT(first).chat("red", reply="text").text == "green blue"
     copy.run()
     assert (copy.exp / "model").resolve() == first
     assert (copy.exp / "RESULTS.md").exists()
+
+
+@pytest.mark.parametrize("failing", ["evaluation.scoring.score_set", "evaluation.page.render"])
+def test_a_run_that_fails_in_stage_14_leaves_the_last_report(
+    copy, in_process, monkeypatch, failing
+):
+    def report():
+        return [(copy.exp / n).read_bytes() for n in ("RESULTS.md", "results.json", "report.html")]
+
+    before = report()
+    monkeypatch.setattr(f"espnet_speechgpt.{failing}", lambda *given: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        copy.run("--lm3_args", "--max_steps 1")
+    assert report() == before
+
+
+def test_the_ctc_loss_needs_no_other_setting(copy, in_process):
+    def trained(*options):
+        steps = (
+            "--lm2_args",
+            "--max_steps 2 --model_conf ctc_weight=1",
+            "--lm3_args",
+            "--max_steps 2",
+        )
+        copy.run(*steps, *options, "--stop_stage", 12)
+        return SpeechGPT(copy.exp / "model")
+
+    manifest = trained().engine.manifest
+    for name in ("lm2-train", "lm3-train"):
+        assert any(turn.task == "continuation" for (turn, *_) in copy.conversations(name))
+    assert read_yaml(copy.newest("exp/lm3-*/config.yaml"))["model_conf"]["ctc_weight"] == 1
+    assert (manifest.sampling.ctc_weight, "continuation" in manifest.tasks) == (0.3, True)
+    assert (
+        trained("--inference_args", "--sampling ctc_weight=0").engine.manifest.sampling.ctc_weight
+        == 0
+    )
+    ruined = trained("--instruct_args", "--lm2 unlabelled_passes=0")
+    with pytest.raises(ValueError, match="not trained for continuation"):
+        ruined.continue_speech((say("red"), 16000))
+
+
+def test_lora_trains_the_new_rows_before_stage_3_and_not_in_it(recipe, copy, in_process):
+    def changed_rows(recipe, *stages):
+        paths = (recipe.newest(f"exp/{stage}-*/model/model.safetensors") for stage in stages)
+        before, after = (load_file(path)["model.embed_tokens.weight"] for path in paths)
+        return (before != after).any(1).nonzero()[:, 0].tolist()
+
+    copy.run("--lm1_args", "--lm_conf lora.rank=2", "--stop_stage", 9)
+    vocabulary = Template.load(copy.one("exp/backbone-*/model")).vocabulary
+    assert changed_rows(copy, "backbone", "lm1") == [
+        *range(vocabulary.unit_ids[0], vocabulary.size)
+    ]
+    assert changed_rows(recipe, "lm2", "lm3") == []
+
+
+def test_speakers_who_are_only_listened_to_are_no_voices(copy, in_process):
+    def voices(*options):
+        steps = "--lm2_args", "--max_steps 1", "--lm3_config", "", "--stop_stage", 12
+        copy.run("--instruct_args", "--reply_speakers [ann]", *steps, *options)
+        return SpeechGPT(copy.exp / "model").voices
+
+    assert voices() == ["ann"]
+    assert voices("--inference_args", "--voices [bob,ann]") == ["bob", "ann"]
 
 
 def test_varied_copies_are_only_listened_to_and_spliced_pairs_are_new(copy, in_process):

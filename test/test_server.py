@@ -2,21 +2,26 @@
 
 import base64
 import json
+import select
 import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx
 import numpy as np
 import openai
+import pydantic
 import pytest
 from dummies import say
+from private_slurm import until
 from serving import as_file, serving
 
 from espnet_speechgpt.bin.speechgpt import main
 from espnet_speechgpt.inference.memory import Memory
+from espnet_speechgpt.serve.limits import Limits
 
 pytestmark = pytest.mark.xdist_group("talker")
 CHAT, JOIN = "/v1/chat/completions", "/gradio_api/queue/join"
@@ -89,13 +94,21 @@ def test_a_disconnect_in_the_middle_stops_the_model(served, monkeypatch):
     assert len(passes) < sentences
 
 
-def test_a_fault_of_ours_is_logged_and_the_server_goes_on(served, monkeypatch, caplog):
+@pytest.mark.parametrize(
+    "fault, name",
+    [
+        (lambda *given: 1 / 0, "ZeroDivisionError"),
+        (lambda *given: int("x"), "ValueError"),
+        (lambda *given: Limits(max_queue=-1), "ValidationError"),
+    ],
+)
+def test_a_fault_of_ours_is_logged_and_the_server_goes_on(served, monkeypatch, caplog, fault, name):
     with monkeypatch.context() as patch:
-        patch.setattr(Memory, "read", lambda *given: 1 / 0)
+        patch.setattr(Memory, "read", fault)
         with pytest.raises(openai.InternalServerError, match="its log has the cause"):
             served.client.chat.completions.create(**QUESTION)
     served.until_requests(0)
-    assert "ZeroDivisionError" in caplog.text
+    assert name in caplog.text
     assert served.http.post(CHAT, json=QUESTION).status_code == 200
 
 
@@ -104,6 +117,78 @@ def test_a_stalled_upload_loses_its_place(served, monkeypatch):
     with post_and_wait(served, CHAT, {}, length=99) as connection:
         assert b" 408 " in connection.recv(99)
     served.until_requests(0)
+
+
+def test_an_upload_that_trickles_loses_its_place_too(served, monkeypatch):
+    monkeypatch.setattr("espnet_speechgpt.serve.intake.STALLED_SECONDS", 0.5)
+    with post_and_wait(served, CHAT, {}, length=9999) as connection:
+        for _ in range(200):
+            if select.select([connection], [], [], 0.05)[0]:
+                break
+            connection.sendall(b" ")
+        else:
+            pytest.fail("it kept its place")
+        assert b" 408 " in connection.recv(99)
+    served.until_requests(0)
+
+
+@pytest.mark.parametrize(
+    "path, body, status",
+    [
+        (CHAT, {"messages": [{"role": "user", "content": [0] * 300_000}]}, 413),
+        (CHAT, {"messages": [{"role": "user", "content": [0] * 40_000}]}, 400),
+        (CHAT, {"messages": [{"role": "user", "content": [{"type": "text"}] * 257}]}, 400),
+        (CHAT, {"messages": [{}] * 20_000}, 400),
+        (CHAT, {"modalities": ["text"] * 3}, 400),
+        (CHAT, {"unknown": [[]] * 200_000}, 413),
+        (CHAT, {"unknown": '\\",[{' * 100_000}, 200),  # which is one value
+        ("/v1/audio/speech", {"voice": [0] * 300_000}, 413),
+        (JOIN, {"data": [0] * 300_000}, 413),
+        (JOIN, {"data": [0] * 40_000}, 400),
+        ("/gradio_api/cancel", {"event_id": [0] * 300_000}, 413),
+    ],
+)
+def test_a_list_is_bounded_before_its_items_are_validated(served, monkeypatch, path, body, status):
+    faults, honest = [0], pydantic.ValidationError.errors
+
+    def counting(error, **options):
+        faults.append(error.error_count())
+        return honest(error, **options)
+
+    monkeypatch.setattr(pydantic.ValidationError, "errors", counting)
+    assert served.http.post(path, json=QUESTION | body).status_code == status
+    assert max(faults) < 9
+
+
+def test_a_shutdown_lets_requests_finish_and_refuses_new_ones(talking, caplog):
+    with serving(talking) as served, ThreadPoolExecutor(1) as pool:
+        with served.stalled():
+            asked = pool.submit(served.http.post, CHAT, json=QUESTION)
+            served.until_requests(1)
+            served.server.should_exit = True
+            until(lambda: served.http.get("/health").status_code == 503)
+            late = served.http.post(CHAT, json=QUESTION)
+        assert (late.status_code, late.json()["error"]["code"]) == (503, "shutting_down")
+        assert asked.result().json()["choices"][0]["message"]["content"] == "black red"
+    assert "Traceback" not in caplog.text
+
+
+def test_what_outlasts_the_drain_gets_a_503(talking, caplog):
+    speech = {"model": "m", "voice": "ann", "input": "red\n" * 1000, "stream_format": "sse"}
+    with (
+        serving(talking, drain_seconds=0.1) as served,
+        ThreadPoolExecutor(1) as pool,
+        served.http.stream("POST", "/v1/audio/speech", json=speech) as begun,
+        served.http.stream("GET", "/gradio_api/heartbeat/page"),
+        served.stalled(),
+    ):
+        asked = pool.submit(served.http.post, CHAT, json=QUESTION)
+        served.until_requests(2)
+        served.server.should_exit = True
+        assert (asked.result().status_code, set(asked.result().json())) == (503, {"error"})
+        last = begun.read().split(b"data: ")[-1]
+        assert json.loads(last)["error"]["code"] == "shutting_down"
+    assert "Traceback" not in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,30 @@ def test_a_failed_shard_is_the_only_one_queued_again(slurm, stage, folder):
     assert len(list(read_shards(folder, 5))) == 5
 
 
+def test_a_held_job_says_so_and_runs_once_it_is_released(slurm, folder):
+    (config := folder / "held.conf").write_text("command sbatch --hold\n")
+    run = slurm.start(*LAUNCHER[:-1], config, folder / "log", "true", stderr=subprocess.PIPE)
+    assert "Slurm job 1, with its log" in run.stderr.readline()
+    assert "held (JobHeldUser), and starts only after `scontrol release 1`" in run.stderr.readline()
+    slurm("scontrol", "release", "1")
+    assert finish(run) == ""
+
+
+def test_a_job_on_another_cluster_is_followed_there(tmp_path):
+    """A second cluster needs slurmdbd, so scripts give the answers that Slurm's manual states."""
+    scripts = {
+        "sbatch": "echo '7;far'",
+        "squeue": '[ "$1" = --clusters=far ] || { echo "Invalid job id" >&2; exit 1; }\n'
+        "echo 'CLUSTER: far'; echo 'N/A COMPLETED None'",
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    command = [*LAUNCHER, "-M", "far", tmp_path / "log", "true"]
+    done = subprocess.run(command, env=os.environ | {"PATH": str(tmp_path)}, capture_output=True)
+    assert (done.returncode, b"Slurm job 7 on far" in done.stderr) == (0, True)
+
+
 def test_what_slurm_refuses_is_shown(stage):
     errors = stage(2, "-p", "nowhere").communicate()[1]
     assert "Invalid partition name" in errors

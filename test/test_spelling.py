@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 import torch
 
+from espnet_speechgpt.inference import spelling
 from espnet_speechgpt.inference.spelling import Speller, options
 
 SIZE, END, BLANK = 30, 28, 29
@@ -29,3 +31,18 @@ def test_the_weight_decides_between_what_was_heard_and_what_the_lm_expects(weigh
 
 def test_a_transcript_may_outgrow_its_frames():
     assert transcript([4], [4, 5, 6], 0.5) == [4, 5, 6]
+
+
+@pytest.mark.filterwarnings("error")
+def test_memory_that_the_scorer_leaves_unset_is_never_read(monkeypatch):
+    class Dirty:
+        """NumPy, where new arrays hold what makes `logaddexp` warn."""
+
+        def __getattr__(self, name):
+            return getattr(np, name)
+
+        def ndarray(self, shape, dtype):
+            return np.full(shape, np.nan, dtype)
+
+    monkeypatch.setattr(spelling, "np", Dirty())
+    assert transcript([1, 2, 3, BLANK, 4, 5], [1, 2, 3, 4, 5], 0.5) == [1, 2, 3, 4, 5]

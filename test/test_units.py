@@ -118,3 +118,27 @@ def test_a_codebook_with_other_weights_is_refused(recipe, tmp_path, name):
     save_file({key: value + 1 for key, value in load_file(folder / name).items()}, folder / name)
     with pytest.raises(ValueError, match="not this codebook's own"):
         UnitExtractor(folder, CPU, torch.float32)
+
+
+@pytest.mark.parametrize("stable", [False, True])
+def test_given_centroids_must_be_those_of_the_layer(tmp_path, recipe, stable):
+    encoder = save_encoder(tmp_path / "encoder", stable=stable)
+    generator = torch.Generator().manual_seed(0)
+    weights = {  # as if trained: an untrained layer changes next to nothing
+        name: w
+        + 0.2 * torch.randn(w.shape, generator=generator) * name.startswith("encoder.layers")
+        for name, w in load_file(encoder / "model.safetensors").items()
+    }
+    save_file(weights, encoder / "model.safetensors", {"format": "pt"})
+    corpora = [(FormattedSet(recipe.one("dump/audio/train-*")), 1)]
+    settings = {"encoder": str(encoder), "num_units": 10, "precision": "float32"}
+    learn_codebook(corpora, UnitSettings(layer=2, **settings), tmp_path / "learned", CPU)
+    settings["centroids"] = tmp_path / "learned/centroids.safetensors"
+    heard = corpora if stable else []  # a layer that ends in a norm is known without audio
+    learn_codebook(heard, UnitSettings(layer=2, **settings), tmp_path / "given", CPU)
+    assert Codebook.read(tmp_path / "given") == Codebook.read(tmp_path / "learned")
+    for layer in (1, 3):
+        with pytest.raises(ValueError, match=f"not learned on layer {layer} .* fits layer 2$"):
+            learn_codebook(heard, UnitSettings(layer=layer, **settings), tmp_path / "wrong", CPU)
+    with pytest.raises(ValueError, match="centroids need the `layer`"):
+        UnitSettings.parse(settings, "units")

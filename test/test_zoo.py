@@ -226,3 +226,9 @@ def test_an_upload_that_cant_work_changes_nothing(copy, hub, capsys, monkeypatch
     monkeypatch.setenv("HF_TOKEN", "wrong")
     assert "can't upload to lab/new" in last_error(capsys, copy.run, *asked, "--hf_repo=lab/new")
     assert hub.repos[REPO]["README.md"] == b"another model"
+
+
+def test_a_bad_licence_is_found_before_a_repository_is_made(copy, hub, capsys):
+    asked = "--stage", 15, "--hf_repo", REPO, "--card_args", "--license 'Apache 2'"
+    assert "refuses the model card" in last_error(capsys, copy.run, *asked)
+    assert not hub.repos

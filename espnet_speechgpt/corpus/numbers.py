@@ -130,7 +130,7 @@ class _Speller:
         if parts["sign"]:
             minus_five, five = self._words(-5), self._words(5)
             words = minus_five.replace(five, words) if five in minus_five else f"-{words}"
-        count = value * 1000 if scale else value
+        count = min(value * 1000 if scale else value, Decimal(10**MAX_DIGITS))  # for the plural
         return self._with_unit(words + scale, count, symbol, cents) if symbol else words + scale
 
     def _decimal(self, whole: str, fraction: str) -> str:

@@ -11,7 +11,9 @@ from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 STEP = 512  # samples that the detector takes at once: 32 ms
 SILENCE = 3e-4  # -70 dBFS: no sample of any speech stays below it
 LEVEL = 0.3  # the peak of a clip's loud steps, as the detector gets it. It misses quiet speech
-LEAD_STEPS = 8  # of silence before a clip, without which it misses a word that is cut close
+# It doubts a word that is cut close, unless silence comes first. But after silence, noise that
+# starts sounds like a voice, so only a short clip that it half believes is heard again that way.
+SHORT_STEPS, DOUBT, LEAD_STEPS = 32, 0.15, 8
 # A tone has this share of a step's power in one peak, which lies above the mains' hum.
 TONE_SHARE, TONE_BINS, LOWEST_TONE = 0.8, 5, 300
 _BLOCK = 4096  # steps whose spectra exist at once
@@ -27,7 +29,11 @@ def voice_probabilities(samples: np.ndarray) -> np.ndarray:
     if not (audible := peaks >= SILENCE).any():
         return np.zeros(len(steps))
     gain = LEVEL / np.quantile(peaks[audible], 0.95)
-    heard = _thread().submit(_detect, steps, float(gain)).result()
+    heard = _thread().submit(_detect, steps, float(gain), 0).result()
+    if len(steps) <= SHORT_STEPS and heard.max() > DOUBT:
+        heard = np.maximum(
+            heard, _thread().submit(_detect, steps, float(gain), LEAD_STEPS).result()
+        )
     tones = np.concatenate([_is_tone(steps[n : n + _BLOCK]) for n in range(0, len(steps), _BLOCK)])
     return np.maximum(heard, tones) * audible
 
@@ -39,10 +45,10 @@ def _is_tone(steps: np.ndarray) -> np.ndarray:
     return peaks > TONE_SHARE * power.sum(1)
 
 
-def _detect(steps: np.ndarray, gain: float) -> np.ndarray:
+def _detect(steps: np.ndarray, gain: float, lead: int) -> np.ndarray:
     detector, silence = _detector(), [0.0] * STEP
     detector.reset()
-    for _ in range(LEAD_STEPS):
+    for _ in range(lead):
         detector.process_samples(silence)
     heard = [detector.process_samples((gain * step).clip(-1, 1).tolist()) for step in steps]
     # It answers a little late, so what it says after the end is about the last step.

@@ -27,6 +27,8 @@ def write_tokenizer(
         token["normalized"] = False
     tokenizer = Tokenizer.from_str(json.dumps(description | {"truncation": None, "padding": None}))
     layout, used = vocabulary.layout, max(tokenizer.get_vocab().values()) + 1
+    if used > layout.first_unit:
+        raise ValueError("the backbone's tokenizer has added tokens beyond its embeddings")
     names = [f"<unused{id}>" for id in range(used, layout.first_unit)]
     names += [*(f"<{unit}>" for unit in range(layout.num_units)), *layout.markers]
     tokenizer.add_tokens([AddedToken(name, normalized=False) for name in names])
