@@ -1,0 +1,102 @@
+"""Every stage and every kind of inference on a GPU, held to the CPU. Skipped without one."""
+
+import random
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from conftest import ANSWERS, FOLLOW_UPS, OPENINGS, PHRASES, Recipe
+from dummies import random_turn, save_store, say
+from test_fast_paths import error, folder  # noqa: F401
+from trainings import Training, stopping
+
+from espnet_speechgpt import SpeechGPT
+from espnet_speechgpt.devices import autocast
+from espnet_speechgpt.lm.espnet_model import SpeechGPTModel
+from espnet_speechgpt.lm.store import TokenStore
+from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.prompt.conversation import SPANS
+from espnet_speechgpt.tasks.lm import UnitLMTask
+from espnet_speechgpt.training.datasets import TokenRows
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def heard(text):
+    return say(text), 16000
+
+
+def test_every_stage_runs_on_the_gpu_and_the_model_answers(recipe, tmp_path):
+    shutil.copytree(recipe.data, tmp_path / "data")
+    run = Recipe(tmp_path, recipe.parts)
+    bfloat16 = [f"--lm{stage}_args=--precision bfloat16" for stage in (1, 2, 3)]
+    run.run_here("--ngpu", 1, *bfloat16, *run.text2unit())
+    for device in ("cuda", "cpu"):
+        model = SpeechGPT(run.exp / "model", device)
+        for question, answer in ANSWERS.items():
+            reply = model.chat(audio=heard(question))
+            assert (reply.transcript, reply.text) == (question, answer)
+            assert reply.audio.any()
+
+
+def test_float32_gives_the_cpus_results(recipe, model):
+    gpu = SpeechGPT(recipe.exp / "model", "cuda", "float32")
+    for phrase in PHRASES:
+        assert gpu.units(heard(phrase)) == model.units(heard(phrase))
+        assert gpu.transcribe(heard(phrase), beam=3).text == phrase
+    for call in (
+        lambda model: model.chat(audio=heard("red"), seed=1),
+        lambda model: model.synthesize("red blue\nblack\ngreen red", seed=1),
+        lambda model: model.continue_speech(heard("red"), seed=1),
+    ):
+        actual, expected = call(gpu), call(model)
+        assert actual.text == expected.text
+        assert actual.audio == pytest.approx(expected.audio, abs=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_streamed_conversation_keeps_its_history(talker, precision):
+    model = SpeechGPT(talker.exp / "model", "cuda", precision)
+    for question, answer in OPENINGS.items():
+        conversation = model.conversation(temperature=0)
+        assert conversation.chat(audio=heard(question)).text == answer
+        *events, last = conversation.stream("black")
+        assert last.reply.text == FOLLOW_UPS[question]
+        chunks = [event.audio for event in events if event.audio is not None]
+        assert np.array_equal(np.concatenate(chunks), last.reply.audio)
+
+
+@pytest.mark.parametrize("lora", [None, {"targets": ["q_proj", "down_proj"]}])
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 2e-3), (torch.bfloat16, 0.1)])
+def test_gradients_are_the_cpus(folder, tmp_path, lora, dtype, tolerance):  # noqa: F811
+    results, rng = [], random.Random(0)
+    for device in map(torch.device, ("cpu", "cuda")):
+        torch.manual_seed(0)
+        lm = UnitLM(backbone=str(folder), lora=lora, plain_layers=not results)
+        if not results:
+            turns = [[random_turn(rng, task)] for task in SPANS]
+            rows = TokenRows(TokenStore(save_store(tmp_path, lm.template, turns, length=400)))
+        for name, weight in lm.named_parameters():
+            if "lora_B" in name:
+                weight.data.normal_(0, 0.1)
+        model = SpeechGPTModel(lm, ctc_weight=0.3).to(device)
+        with autocast(device, dtype if results else torch.float32):
+            loss = model(**{k: v.to(device) for k, v in rows.batch([0, 1]).items()})[0]
+        loss.backward()
+        results.append([loss.detach(), *(p.grad for p in model.parameters() if p.requires_grad)])
+    for expected, actual in zip(*results, strict=True):
+        assert error(actual.cpu(), expected) < tolerance
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"gradient_checkpointing": True}, {"lm_conf": {"lora": {}}}], ids=str
+)
+def test_a_training_resumes(backbone, template, tmp_path, changes):
+    store = str(save_store(tmp_path / "tokens", template))
+    config = {"backbone": str(backbone), "train_tokens": store, "valid_tokens": store, "ngpu": 1}
+    config |= {"model_conf": {"ctc_weight": 0.3, "unit_noise": 0.1}}
+    train = Training(UnitLMTask, tmp_path, config | changes)
+    with stopping(5):
+        train("resumed")
+    torch.testing.assert_close(train("resumed"), train("straight"), atol=1e-3, rtol=0)
