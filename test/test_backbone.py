@@ -132,7 +132,7 @@ def test_a_batch_decodes_as_single_runs_do(folder, lm, settings):
         Request(Task.ASR, spans(instruction="red", speech=[4, 5, 6, 7])),
         Request(Task.TEXT_TO_TEXT, spans(text="red")),
     ]
-    sampling, replies = Sampling(**settings, max_text_tokens=9), []
+    sampling, replies = Sampling(**settings, max_text_tokens=9, seed=0), []
     for runner in (PlainRunner(lm), CpuRunner(folder, lm.llm.config, "float32")):
         decoder = Decoder(runner, 20)
         replies.append([grammar.spans for grammar in decoder(requests, sampling)])

@@ -109,7 +109,7 @@ def test_commands_that_write_audio(speechgpt, words):
     "words, cause",
     [
         (["synthesize", "red"], "required: -o"),
-        (["synthesize", "red", "-o", "a.mp3"], ".wav or .flac"),
+        (["synthesize", "red", "-o", "a.txt"], ".wav or .flac or .mp3"),
         (["resynthesize", "red.wav", "-o", "./red.wav"], "is the input too"),
         (["chat", "--text", "red", "--voice", "eve"], "ann, bob"),
         (["chat", "--text", "red", "--device", "gpu"], "unknown device"),

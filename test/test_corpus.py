@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 import soundfile
-from dummies import noise, tone
+from dummies import tone
 
 from espnet_speechgpt.corpus.checking import Limits
 from espnet_speechgpt.corpus.formatted import FormattedSet
@@ -128,14 +128,15 @@ def test_a_relative_path_may_start_at_the_directory(formatted):
 
 def test_long_unlabelled_speech_is_cut_in_its_pauses(formatted, tmp_path):
     pause = np.zeros(8000, "f4")
-    speech = np.concatenate([part for n in range(6) for part in (noise(16000, n), pause)])
+    speech = np.concatenate([part for n in range(6) for part in (tone(500 + n, 1), pause)])
     soundfile.write(tmp_path / "long.wav", speech, 16000, "FLOAT")
     tables = {"wav.scp": "free long.wav\ntold long.wav", "text": "told some words"}
     kept, rejected = formatted(tables, longest=3.5)
     pieces = [utterance.samples() for utterance in kept]
-    assert np.concatenate(pieces) == pytest.approx(speech, abs=1e-4)
+    joined = np.concatenate(pieces)
+    assert joined[abs(joined) > 0.01] == pytest.approx(speech[abs(speech) > 0.01], abs=1e-4)
     assert [round(np.count_nonzero(piece) / 16000) for piece in pieces] == [2, 2, 2]
-    assert all(not piece[-1000:].any() for piece in pieces)
+    assert all(not piece[16000:24000].any() for piece in pieces)
     assert list(rejected) == ["told"]
 
 

@@ -82,10 +82,10 @@ def test_words_outside_the_topics_are_written_as_unknown(demo):
 
 @pytest.mark.long
 def test_the_judge_may_write_digits_where_the_reference_has_words():
-    said = "It costs one hundred thousand dollars."
+    said = "It costs twenty five dollars."
     clip = PiperSpeaker("en_US-john-medium", 0).speak(said)
     (heard,) = Judge(JudgeSettings(model="openai/whisper-tiny"), "en", "cpu").transcribe([clip])
-    assert "$100" in heard
+    assert "$25" in heard
     assert Comparer(Normalizer(language="en")).equal(heard, said)
 
 

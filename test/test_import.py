@@ -180,7 +180,7 @@ def test_one_command_fetches_and_converts_the_release(hub, imported, tmp_path, m
 
     question = EXPECTED["audio"][:4000], 16000
     fetched, local = (
-        SpeechGPT(folder).chat(audio=question, max_text_tokens=3, max_length=280)
+        SpeechGPT(folder).chat(audio=question, max_text_tokens=3, max_length=280, seed=0)
         for folder in (tmp_path / "out", imported)
     )
     assert (fetched.transcript, fetched.text) == (local.transcript, local.text)

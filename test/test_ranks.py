@@ -144,7 +144,8 @@ def test_a_quantised_base_trains_on_ranks_and_is_merged_unrounded(runs, bits, to
     base = UnitLM(backbone=run.config["backbone"]).llm.state_dict()
     merged = UnitLM(backbone=str(run.folder / f"{bits}-bit/model")).llm.state_dict()
     changed = {name for name in base if not torch.equal(base[name], merged[name])}
-    assert changed == {name for name in base if "self_attn" in name}
+    tables = {"model.embed_tokens.weight", "lm_head.weight"}  # their rows for units
+    assert changed == {name for name in base if "self_attn" in name} | tables
 
 
 class Indices:

@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 from conftest import VOCODER
-from dummies import random_turn, save_backbone, save_store
+from dummies import NUM_UNITS, random_turn, save_backbone, save_store
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from trainings import Training, read_all, same, stopping
@@ -205,8 +205,8 @@ def test_the_tables_can_have_their_own_rate_and_resume(lm):
     with stopping(4):
         lm("parts")
     assert same(lm("parts"), lm("whole"))
-    with pytest.raises(ValueError, match="LoRA doesn't train the embeddings"):
-        lm("adapted", lm_conf={"lora": {}})
+    with pytest.raises(ValueError, match="no embedding trains"):
+        lm("adapted", lm_conf={"lora": {"new_rows": False}})
 
 
 def test_killed_while_saving(lm):
@@ -296,16 +296,23 @@ def test_tensorboard_has_the_validation_loss_of_each_task(lm):
         assert last.value < first.value
 
 
+@pytest.mark.parametrize("new_rows", [True, False])
 @pytest.mark.parametrize("tied", [True, False])
-def test_lora_saves_loads_and_merges(tmp_path, tied):
+def test_lora_saves_loads_and_merges(tmp_path, tied, new_rows):
     backbone = save_backbone(tmp_path, tied=tied)
     store = str(save_store(tmp_path / "tokens", Template.load(backbone)))
     config = {"backbone": str(backbone), "train_tokens": store, "valid_tokens": store}
-    merged = Training(UnitLMTask, tmp_path, config | LORA | {"optim_conf": {"lr": 0.01}})("run")
+    config |= {"lm_conf": {"lora": LORA["lm_conf"]["lora"] | {"new_rows": new_rows}}}
+    merged = Training(UnitLMTask, tmp_path, config | {"optim_conf": {"lr": 0.01}})("run")
     base = load_file(backbone / "model.safetensors")
     assert {name for name in base if not torch.equal(base[name], merged[name])} == {
-        name for name in base if "self_attn" in name
-    }
+        name for name in base if "self_attn" in name or (new_rows and "norm" not in name)
+    } - {name for name in base if "mlp" in name}
+    first = Template.load(backbone).vocabulary.unit_ids.start
+    for name in {"model.embed_tokens.weight", "lm_head.weight"} & set(base):
+        changed = (base[name] != merged[name]).any(1)
+        assert not changed[:first].any()
+        assert changed[first:][:NUM_UNITS].all() == new_rows
     ids = torch.arange(40)[None]
     adapted, _ = UnitLMTask.build_model_from_file(tmp_path / "run/config.yaml")
     plain = UnitLM(backbone=str(tmp_path / "run/model"))

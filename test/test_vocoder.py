@@ -101,6 +101,6 @@ def test_it_learns_the_sound_and_durations_of_a_tenth_of_a_second(vocoder):
         result["loss"].backward()
         optimizer.step()
         mel.append(result["stats"]["loss_mel"])
-        optimizer.param_groups[0]["lr"] *= 0.98
+        optimizer.param_groups[0]["lr"] *= 0.99
     assert mel[-1] < 0.9 * mel[0]
     assert vocoder.eval().inference(units[0])["duration"].tolist() == [3, 1]

@@ -128,7 +128,7 @@ INDEX = "model/lm/model.safetensors.index.json"
 @pytest.mark.parametrize(
     "changes, cause",
     [
-        ({"model/model.json": {"format_version": 2}, "model/lm/config.yaml": None}, "version 2"),
+        ({"model/model.json": {"format_version": 3}, "model/lm/config.yaml": None}, "version 3"),
         ({"model/model.json": "[1]"}, "damaged"),
         ({"model/lm/tokenizer.json": "{"}, "damaged: lm/tokenizer.json"),
         ({"model/lm/model.safetensors": "cut"}, "damaged: lm/model.safetensors"),

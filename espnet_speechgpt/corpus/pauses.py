@@ -37,13 +37,14 @@ def speech_pieces(samples: np.ndarray, seconds: float) -> list[Piece]:
     probabilities = voice_probabilities(samples)
     if not (stretches := _stretches(probabilities)):
         return []
-    whole = _with_margins([(stretches[0][0], stretches[-1][1])], len(samples))
-    fits = whole[0][1] - whole[0][0] <= _most_samples(seconds)
+    spans = [_with_margins(samples, *stretch) for stretch in stretches]
+    if spans[-1][1] - spans[0][0] <= _most_samples(seconds):
+        spans = [(spans[0][0], spans[-1][1])]
     return [
         Piece(
             samples[start:stop], start, float(probabilities[start // STEP : stop // STEP + 1].max())
         )
-        for first, last in (whole if fits else _with_margins(stretches, len(samples)))
+        for first, last in spans
         for start, stop in pairwise(_cuts(samples, first, last, seconds))
     ]
 
@@ -86,9 +87,12 @@ def _stretches(probabilities: np.ndarray) -> list[tuple[int, int]]:
     return [(a * STEP, b * STEP) for a, b in runs if probabilities[a:b].max() >= SURE]
 
 
-def _with_margins(stretches: list[tuple[int, int]], length: int) -> list[tuple[int, int]]:
-    before, after = int(BEFORE * SAMPLE_RATE), int(AFTER * SAMPLE_RATE)
-    return [(max(0, start - before), min(length, stop + after)) for start, stop in stretches]
+def _with_margins(samples: np.ndarray, start: int, stop: int) -> tuple[int, int]:
+    """A stretch's bounds, widened for its weak sounds, which digital silence has none of."""
+    start = max(0, start - int(BEFORE * SAMPLE_RATE))
+    stop = min(len(samples), stop + int(AFTER * SAMPLE_RATE))
+    first, last = start + np.flatnonzero(samples[start:stop])[[0, -1]]
+    return max(start, int(first) - 1), min(stop, int(last) + 2)  # from zero to zero
 
 
 def _most_samples(seconds: float) -> float:
