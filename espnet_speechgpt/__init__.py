@@ -4,19 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from espnet_speechgpt.inference.conversation import Conversation
-    from espnet_speechgpt.inference.reply import Event, Reply
-    from espnet_speechgpt.inference.speechgpt import SpeechGPT
-    from espnet_speechgpt.tasks.registry import register
+    from espnet_speechgpt.engine.conversation import Conversation
+    from espnet_speechgpt.engine.reply import Event, Reply
+    from espnet_speechgpt.engine.speechgpt import SpeechGPT
+    from espnet_speechgpt.zoo.classes import register
 
 __all__ = ["Conversation", "Event", "Reply", "SpeechGPT", "register"]
 
 _HOMES = {
-    "Conversation": "inference.conversation",
-    "Event": "inference.reply",
-    "Reply": "inference.reply",
-    "SpeechGPT": "inference.speechgpt",
-    "register": "tasks.registry",
+    "Conversation": "engine.conversation",
+    "Event": "engine.reply",
+    "Reply": "engine.reply",
+    "SpeechGPT": "engine.speechgpt",
+    "register": "zoo.classes",
 }
 
 

@@ -15,12 +15,12 @@ def pick_device(name: str = "auto") -> torch.device:
 
 
 def job_device(ngpu: int, job: int = 1) -> str:
-    """An array's jobs take turns at the first `ngpu` GPUs. A queue shows each only its own."""
+    """A job's device: an array's jobs take turns at the first `ngpu` GPUs that they see."""
     return f"cuda:{(job - 1) % max(1, min(ngpu, torch.cuda.device_count()))}" if ngpu else "cpu"
 
 
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """`auto` is bfloat16 only where the hardware has it: emulated, it is slower than float32."""
+    """The dtype for a precision. `auto` is bfloat16 only where the hardware has it natively."""
     if precision == "auto":
         if device.type == "cuda":
             native = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -117,3 +117,8 @@ def _assign(values: dict[str, Any], keys: list[str], value: Any) -> None:
         values[key] |= value
     else:
         values[key] = value
+
+
+def spellings(name: str) -> list[str]:
+    """An option's flags: `--top-k` as is usual, and `--top_k` as in ESPnet."""
+    return list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))

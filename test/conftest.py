@@ -75,7 +75,7 @@ def import_options(output, files=RELEASED, **changes):
     return ["import", *(f"--{name}={value}" for name, value in given.items() if value)]
 
 
-def submit_here(slot, folder, module, arguments, jobs=0):
+def submit_here(slot, folder, module, arguments, jobs=0, name=None):
     """Run jobs in this process, which spares each the seconds that it takes to import ESPnet."""
     ticket = Ticket(folder / "jobs/ticket.json", module, list(map(str, arguments)), jobs, slot)
     with pytest.MonkeyPatch.context() as patch:

@@ -10,16 +10,31 @@ import torch
 import transformers
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from espnet_speechgpt.lm.backbone import expand_backbone
-from espnet_speechgpt.lm.store import write_store
-from espnet_speechgpt.lm.tokenize import RowBuilder, RowSettings
+from espnet_speechgpt.backends.cpu import CpuBackbone
+from espnet_speechgpt.engine.answering import answer
+from espnet_speechgpt.engine.engine import finished
+from espnet_speechgpt.engine.reply import final_replies
+from espnet_speechgpt.engine.runner import load_runner
+from espnet_speechgpt.engine.synthesis import Voice
+from espnet_speechgpt.model.expansion import expand_backbone
+from espnet_speechgpt.model.rows import RowBuilder, RowSettings
+from espnet_speechgpt.model.token_store import write_store
 from espnet_speechgpt.prompt.conversation import ANSWERS_IN_SPEECH, SPANS, SPEECH, Span, Turn
 from espnet_speechgpt.prompt.template import TemplateText
-from espnet_speechgpt.units.codebook import Codebook
+from espnet_speechgpt.tokenizer.codebook import Codebook
+from espnet_speechgpt.zoo.folder import LmConfig
 
 ROOT = Path(__file__).parents[1]
 WORDS = ["red", "green", "blue", "black"]
 NUM_UNITS = 12
+_NO_IDS = dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"])
+OWN_SIZES = {
+    "gemma3_text": {"sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]}
+    | {"query_pre_attn_scalar": 20},
+    "phi3": _NO_IDS,
+    "smollm3": _NO_IDS | {"no_rope_layers": [1, 0]},
+    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 24},
+}
 CODEBOOK = Codebook(NUM_UNITS, 1, False, "encoder", "centroids")
 
 
@@ -122,7 +137,9 @@ def save_llm(folder, family="llama", kind="bytes", tied=True, spare=0, **changes
         "tie_word_embeddings": tied,
         "initializer_range": 0.1,
     }
-    config = transformers.AutoConfig.for_model(family, **(sizes | changes))
+    config = transformers.AutoConfig.for_model(
+        family, **(sizes | OWN_SIZES.get(family, {}) | changes)
+    )
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     return folder
 
@@ -156,3 +173,19 @@ def save_store(folder, template, conversations=None, **settings):
     rows = RowSettings(**({"length": 128} | settings))
     write_store(folder, RowBuilder(template, rows).blocks(conversations), rows.length, template)
     return folder
+
+
+def fastest_runner(folder, precision="float32"):
+    return load_runner(folder, LmConfig(lm="unit_llm", lm_conf={}), torch.device("cpu"), precision)
+
+
+def uses_our_kernels(runner):
+    return isinstance(runner.lm.llm, CpuBackbone)
+
+
+def decode(decoder, requests, sampling):
+    return list(map(finished, decoder.generate(requests, sampling)))
+
+
+def answer_all(engine, questions, voice, sampling):
+    return final_replies(answer(engine, questions, Voice(voice, None), sampling))

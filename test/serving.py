@@ -12,7 +12,7 @@ from private_slurm import until
 
 from espnet_speechgpt.serve.address import bind, url_of
 from espnet_speechgpt.serve.app import Server
-from espnet_speechgpt.serve.limits import Limits
+from espnet_speechgpt.serve.limits import ServerLimits
 from espnet_speechgpt.serve.service import Service
 
 
@@ -39,7 +39,7 @@ class Served(NamedTuple):
 
 @contextmanager
 def serving(model, api_key=None, sampling=None, **limits):
-    service = Service(model, Limits(**limits), **(sampling or {}))
+    service = Service(model, ServerLimits(**limits), **(sampling or {}))
     with bind("127.0.0.1", 0, api_key) as bound:
         server, url = Server(service, api_key), url_of(bound)
         thread = threading.Thread(target=server.run, args=([bound],))

@@ -6,13 +6,13 @@ import pytest
 from dummies import CODEBOOK, tone
 
 from espnet_speechgpt.corpus.archive import read_audio
-from espnet_speechgpt.corpus.checking import Limits
+from espnet_speechgpt.corpus.checking import DurationLimits
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.kaldi import read_directory
 from espnet_speechgpt.corpus.summary import summarize
 from espnet_speechgpt.corpus.tables import read_table
-from espnet_speechgpt.units.dump import UnitDump
-from espnet_speechgpt.units.given import given_units, import_units
+from espnet_speechgpt.tokenizer.dump import UnitDump
+from espnet_speechgpt.tokenizer.given import given_units, import_units
 
 FRAMES = {"b": [3, 3, 1, 11], "é": [0], "a": [5, 5, 5]}
 
@@ -28,7 +28,7 @@ def test_we_read_its_audio(tmp_path, options, rate):
     for location in read_table(tmp_path / "wav.scp").values():
         assert read_audio(location)[99:-99] == pytest.approx(tone(440, 1)[99:-99], abs=1e-3)
     (tmp_path / "segments").write_text("u stereo 0.25 0.75\n")
-    assert summarize(read_directory(tmp_path), Limits(), 1).seconds == 0.5
+    assert summarize(read_directory(tmp_path), DurationLimits(), 1).seconds == 0.5
 
 
 def test_entries_that_are_not_audio_are_rejected(tmp_path):
@@ -38,7 +38,7 @@ def test_entries_that_are_not_audio_are_rejected(tmp_path):
     kaldiio.save_ark(ark, pickled, scp=scp, append=True, write_function="pickle")
     with (tmp_path / "wav.scp").open("a") as file:
         print(f"stale {ark}:999999", file=file)
-    found = summarize(read_directory(tmp_path), Limits(), 1)
+    found = summarize(read_directory(tmp_path), DurationLimits(), 1)
     assert found.utterances == 0
     assert ["not audio" in r.detail for r in found.rejected] == [True, False, False]
 

@@ -3,18 +3,29 @@ import random
 import numpy as np
 import pytest
 import torch
-from dummies import CODEBOOK, NUM_UNITS, random_text, random_turn, save_backbone, save_llm
-from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config
+from dummies import (
+    CODEBOOK,
+    NUM_UNITS,
+    decode,
+    fastest_runner,
+    random_text,
+    random_turn,
+    save_backbone,
+    save_llm,
+    save_store,
+)
+from trainings import Training
+from transformers import AutoModelForCausalLM, AutoTokenizer, T5Config
 
-from espnet_speechgpt.inference.cpu_runner import CpuRunner
-from espnet_speechgpt.inference.decoder import Decoder
-from espnet_speechgpt.inference.runner import PlainRunner
-from espnet_speechgpt.lm.backbone import expand_backbone
-from espnet_speechgpt.lm.espnet_model import SpeechGPTModel, restarting_positions
-from espnet_speechgpt.lm.store import pack, to_tokens
-from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.engine.decoder import Decoder
+from espnet_speechgpt.engine.runner import ModelRunner
+from espnet_speechgpt.model.expansion import expand_backbone
+from espnet_speechgpt.model.objective import SpeechGPTModel, restarting_positions
+from espnet_speechgpt.model.speech_lm import SpeechLM
+from espnet_speechgpt.model.token_store import pack, to_tokens
 from espnet_speechgpt.prompt.conversation import Request, Span, Task, Turn, spans
 from espnet_speechgpt.prompt.template import Role, Template, TemplateText
+from espnet_speechgpt.tasks.lm import UnitLMTask
 from espnet_speechgpt.zoo.manifest import Sampling
 
 FAMILIES = {
@@ -23,6 +34,14 @@ FAMILIES = {
     "mistral": {"family": "mistral", "kind": "pieces", "tied": False, "sliding_window": 16},
     "qwen2": {"family": "qwen2", "kind": "bytes", "tied": True, "spare": 40},
     "qwen3": {"family": "qwen3", "kind": "bytes", "tied": False, "spare": 40},
+    "gemma3": {"family": "gemma3_text", "kind": "pieces", "tied": True},
+    "phi3": {"family": "phi3", "kind": "pieces", "tied": False},
+    "olmo2": {"family": "olmo2", "tied": False},
+    "smollm3": {"family": "smollm3", "tied": True},
+    "qwen3-moe": {"family": "qwen3_moe", "tied": False},
+    # These have no fast path at all. Each changes its logits after the head.
+    "gemma2": {"family": "gemma2", "kind": "pieces", "final_logit_softcapping": 2.0},
+    "granite": {"family": "granite", "logits_scaling": 4.0, "embedding_multiplier": 3.0},
 }
 
 
@@ -33,7 +52,7 @@ def folder(request, tmp_path_factory):
 
 @pytest.fixture
 def lm(folder):
-    return UnitLM(backbone=str(folder)).eval()
+    return SpeechLM(backbone=str(folder)).eval()
 
 
 def test_old_rows_stay_and_each_unit_gets_its_own(folder, lm):
@@ -41,11 +60,15 @@ def test_old_rows_stay_and_each_unit_gets_its_own(folder, lm):
     vocabulary, size = lm.template.vocabulary, old.config.vocab_size
     assert vocabulary.encode_units(list(range(NUM_UNITS))) == list(range(size, size + NUM_UNITS))
     for table in ("get_input_embeddings", "get_output_embeddings"):
-        before, after = getattr(old, table)().weight, getattr(lm.llm, table)().weight
-        assert torch.equal(after[:size], before)
-        assert len(after[size:].unique(dim=0)) == vocabulary.size - size
+        assert torch.equal(getattr(lm.llm, table)().weight, getattr(old, table)().weight)
+    for table in (lm.speech_embedding, lm.speech_head):
+        assert len(table.weight.unique(dim=0)) == vocabulary.size - size
     tied = lm.llm.get_input_embeddings().weight is lm.llm.get_output_embeddings().weight
-    assert tied == old.config.tie_word_embeddings
+    assert (
+        tied
+        == (lm.speech_embedding.weight is lm.speech_head.weight)
+        == old.config.tie_word_embeddings
+    )
     with pytest.raises(ValueError, match=f"unit {NUM_UNITS} is outside"):
         vocabulary.encode_units([NUM_UNITS])
 
@@ -56,18 +79,19 @@ def test_units_with_like_centroids_can_start_with_like_rows(folder, tmp_path):
     np.save(tmp_path / "centroids.npy", centroids.numpy())
     source, text = str(folder.parent / "source"), TemplateText.load("paper")
     expand_backbone(source, text, CODEBOOK, tmp_path, centroids=tmp_path / "centroids.npy")
-    lm = UnitLM(backbone=str(tmp_path))
-    for table in (lm.llm.get_input_embeddings(), lm.llm.get_output_embeddings()):
-        rows = table.weight[list(lm.template.vocabulary.unit_ids)]
+    lm = SpeechLM(backbone=str(tmp_path))
+    for table in (lm.speech_embedding, lm.speech_head):
+        rows = table.weight[:NUM_UNITS]
         near, *others = (rows[1:] - rows[0]).norm(dim=1)
         assert 0 < near < min(others) / 4
 
 
+@pytest.mark.parametrize("folder", ["llama", "mistral", "qwen2", "qwen3", "gemma3"], indirect=True)
 def test_new_layers_keep_only_the_tables(folder, lm, tmp_path):
     source, text = str(folder.parent / "source"), TemplateText.load("paper")
     for name in ("a", "b"):
         expand_backbone(source, text, CODEBOOK, tmp_path / name, new_feed_forward=24)
-    new, again = (UnitLM(backbone=str(tmp_path / name)).llm.state_dict() for name in ("a", "b"))
+    new, again = (SpeechLM(backbone=str(tmp_path / name)).llm.state_dict() for name in ("a", "b"))
     old = lm.llm.state_dict()
     assert len(new["model.layers.0.mlp.up_proj.weight"]) == 24
     for name, weight in new.items():
@@ -88,8 +112,39 @@ def test_every_new_row_trains(lm):
     ids, roles = (torch.from_numpy(tokens[field].astype("i8"))[None] for field in ("id", "role"))
     roles[:, 1:] |= Role.SCORED  # or a sliding window hides the prompt's first markers
     SpeechGPTModel(lm)(ids, roles=roles)[0].backward()
-    for table in (lm.llm.get_input_embeddings(), lm.llm.get_output_embeddings()):
-        assert table.weight.grad[lm.template.vocabulary.unit_ids.start :].abs().sum(1).all()
+    for table in (lm.speech_embedding, lm.speech_head):
+        assert table.weight.grad.abs().sum(1).all()
+
+
+@torch.no_grad()
+def test_the_logits_are_those_of_transformers_on_the_joined_tables(folder, lm):
+    ids = torch.randint(lm.template.vocabulary.size, (2, 30))
+    expected = AutoModelForCausalLM.from_pretrained(folder)(ids).logits
+    torch.testing.assert_close(lm(ids)[0], expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("lora", [None, {"rank": 8}])
+def test_it_learns_to_transcribe(folder, lm, tmp_path, lora):
+    heard = {"red": [1, 2, 3], "blue green": [7, 8, 9, 4]}
+    prompts = {text: spans(instruction="red", speech=units) for text, units in heard.items()}
+    turns = [[Turn(Task.ASR, prompt, spans(transcript=text))] for text, prompt in prompts.items()]
+    source, text = str(folder.parent / "source"), TemplateText.load("compact")
+    expand_backbone(source, text, CODEBOOK, start := tmp_path / "start")
+    store = str(save_store(tmp_path / "tokens", Template.load(start), turns, max_turns=1))
+    config = {"backbone": str(start), "train_tokens": store, "valid_tokens": store}
+    config |= {"lm_conf": {"lora": lora}, "model_conf": {"ctc_weight": 0.3}, "precision": "float32"}
+    config |= {
+        "max_steps": 60,
+        "checkpoint_interval": 60,
+        "batch_size": 1,
+        "optim_conf": {"lr": 0.01},
+    }
+    Training(UnitLMTask, tmp_path, config)("run")
+    decoder = Decoder(fastest_runner(tmp_path / "run/model"), 9)
+    requests = [Request(Task.ASR, prompt) for prompt in prompts.values()]
+    for weight in (0, 0.9):
+        replies = decode(decoder, requests, Sampling(ctc_weight=weight, max_text_tokens=9))
+        assert [reply.text("transcript") for reply in replies] == list(heard)
 
 
 def test_text_stays_text(folder, lm):
@@ -106,7 +161,7 @@ def test_text_stays_text(folder, lm):
 @pytest.mark.parametrize("plain", [False, True])
 @torch.no_grad()
 def test_packed_samples_do_not_see_each_other(folder, plain):
-    lm, rng = UnitLM(backbone=str(folder), plain_layers=plain).eval(), random.Random(0)
+    lm, rng = SpeechLM(backbone=str(folder), plain_layers=plain).eval(), random.Random(0)
     turns = [random_turn(rng, Task.CONTINUATION, 40) for _ in range(4)]
     rows = pack(
         [to_tokens([lm.template.preamble(t.task), *lm.template.turn(t)]) for t in turns], 200
@@ -133,10 +188,10 @@ def test_a_batch_decodes_as_single_runs_do(folder, lm, settings):
         Request(Task.TEXT_TO_TEXT, spans(text="red")),
     ]
     sampling, replies = Sampling(**settings, max_text_tokens=9, seed=0), []
-    for runner in (PlainRunner(lm), CpuRunner(folder, lm.llm.config, "float32")):
+    for runner in (ModelRunner(lm), fastest_runner(folder)):
         decoder = Decoder(runner, 20)
-        replies.append([grammar.spans for grammar in decoder(requests, sampling)])
-        replies.append([decoder([request], sampling)[0].spans for request in requests])
+        replies.append([grammar.spans for grammar in decode(decoder, requests, sampling)])
+        replies.append([decode(decoder, [request], sampling)[0].spans for request in requests])
     assert replies == [replies[0]] * 4
 
 
@@ -145,11 +200,15 @@ def test_spare_and_special_ids_are_never_sampled(lm, monkeypatch):
     bias = torch.full((vocabulary.size,), 99.0)
     bias[vocabulary.text_ids] = 0
     bias[vocabulary.unit_ids.start :] = 0
-    monkeypatch.setattr(lm, "logits", lambda states, first: honest(states, first) + bias[first:])
+    monkeypatch.setattr(
+        lm, "logits", lambda states, only: honest(states, only) + bias[only * lm.first_unit :]
+    )
     chosen = []
     monkeypatch.setattr(lm.template, "decode", lambda n, ids: chosen.extend(ids) or Span(n, []))
-    Decoder(PlainRunner(lm), 9)(
-        [Request(Task.SPEECH_TO_SPEECH, spans(speech=[1]))], Sampling(max_text_tokens=9)
+    decode(
+        Decoder(ModelRunner(lm), 9),
+        [Request(Task.SPEECH_TO_SPEECH, spans(speech=[1]))],
+        Sampling(max_text_tokens=9),
     )
     assert chosen
     assert not bias[chosen].any()
@@ -160,7 +219,7 @@ def test_pruning_keeps_the_corpus_tokens_and_their_rows(folder, lm, tmp_path):
     expand_backbone(source, text, CODEBOOK, tmp_path, layers=1, texts_to_keep=["red blue"])
     small, full = Template.load(tmp_path).vocabulary, lm.template.vocabulary
     assert len(small.text_ids) < len(full.text_ids)
-    pruned = UnitLM(backbone=str(tmp_path)).llm
+    pruned = SpeechLM(backbone=str(tmp_path)).llm
     assert len(pruned.get_decoder().layers) == 1
     for table in ("get_input_embeddings", "get_output_embeddings"):
         assert torch.equal(
@@ -171,11 +230,13 @@ def test_pruning_keeps_the_corpus_tokens_and_their_rows(folder, lm, tmp_path):
 
 
 def test_unsupported_backbones_are_refused_by_name(tmp_path):
-    GPT2Config().save_pretrained(tmp_path / "gpt2")
+    T5Config().save_pretrained(tmp_path / "t5")
     rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
     save_llm(tmp_path / "rope", rope_parameters=rope)
+    save_llm(tmp_path / "recurrent", "mamba")
     for name, cause in (
-        ("gpt2", "is a gpt2 model"),
+        ("t5", "is a t5 model"),
+        ("recurrent", "keeps a state"),
         ("rope", "dynamic rotary"),
         ("no", "not a usable"),
     ):

@@ -10,16 +10,15 @@ import numpy as np
 import pytest
 import soundfile
 from conftest import ANSWERS, CLAUSES, FOLLOW_UPS, OPENINGS
-from dummies import say
+from dummies import answer_all, say, uses_our_kernels
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin.speechgpt import main
-from espnet_speechgpt.inference.answering import Question, answer_all
-from espnet_speechgpt.inference.memory import Memory
-from espnet_speechgpt.inference.runner import PlainRunner
-from espnet_speechgpt.inference.streams import Speaker, Voice
+from espnet_speechgpt.engine.answering import Question
+from espnet_speechgpt.engine.prefix_cache import PrefixCache
+from espnet_speechgpt.engine.synthesis import StreamingVocoder, Voice
 from espnet_speechgpt.prompt.conversation import Task
-from espnet_speechgpt.prompt.grammar import Limits, ReplyGrammar
+from espnet_speechgpt.prompt.grammar import ReplyGrammar, ReplyLimits
 
 pytestmark = pytest.mark.xdist_group("talker")
 KINDS = ("transcript", "text", "audio", "reply")
@@ -42,13 +41,13 @@ def pieces(events, name):
 @pytest.fixture
 def passes(monkeypatch):
     """The ids that each of the LM's passes reads."""
-    read, honest = [], Memory.read
+    read, honest = [], PrefixCache.extend
 
-    def spy(memory, ids):
+    def spy(cache, ids):
         read.append(ids[0])
-        return honest(memory, ids)
+        return honest(cache, ids)
 
-    monkeypatch.setattr(Memory, "read", spy)
+    monkeypatch.setattr(PrefixCache, "extend", spy)
     return read
 
 
@@ -78,8 +77,8 @@ def test_a_stream_adds_up_to_the_offline_reply(request, name, asked, chunk):
 
 def test_speech_starts_before_its_span_ends_and_comes_in_growing_chunks(talking):
     template, units = talking.engine.decoder.template, [n % 10 for n in range(200)]
-    grammar = ReplyGrammar(template, Task.TTS, Limits(999, 9, 9, len(units)))
-    speaker, chunks = Speaker(talking.engine, Voice(0)), {}
+    grammar = ReplyGrammar(template, Task.TTS, ReplyLimits(999, 9, 9, len(units)))
+    speaker, chunks = StreamingVocoder(talking.engine, Voice(0)), {}
     for count, token in enumerate(template.vocabulary.encode_units(units), 1):
         grammar.advance(token)
         for audio in speaker.follow(grammar):
@@ -163,9 +162,9 @@ def test_the_cache_is_reused_up_to_the_last_turns_speech(talking, passes):
     np.testing.assert_allclose(anew.audio, reply.audio, atol=1e-4)
 
 
-@pytest.mark.parametrize("limit", [{}, {"max_history": 20}, {"max_history": 999, "max_length": 70}])
+@pytest.mark.parametrize("limit", [{}, {"max_history": 20}, {"max_history": 999, "max_length": 65}])
 def test_the_oldest_turns_go_when_the_context_is_full(talking, passes, limit):
-    conversation = talking.conversation(**limit)
+    conversation = talking.conversation(temperature=0, **limit)
     conversation.turns = [("blue", OPENINGS["blue"])] * 200 + [("green", OPENINGS["green"])]
     reply = conversation.chat("black")
     assert (reply.text, reply.finish_reason) == (FOLLOW_UPS["green"], "stop")
@@ -213,9 +212,9 @@ def test_interactive_chat_streams_remembers_and_plays(talker, tmp_path, monkeypa
 def test_the_gpus_decoder_gives_the_cpus_conversation(talker, talking, monkeypatch):
     """Through the engine: turns that crop its cache, a batch that shrinks, and a beam."""
     with monkeypatch.context() as patch:
-        patch.setattr("espnet_speechgpt.inference.cpu_runner.can_run", lambda config: False)
+        patch.setattr("espnet_speechgpt.backends.cpu.can_run", lambda config: False)
         plain = SpeechGPT(talker.exp / "model", "cpu", "float32")
-        assert isinstance(plain.engine.runner, PlainRunner)
+        assert not uses_our_kernels(plain.engine.runner)
     results = []
     for model in (talking, plain):
         conversation = model.conversation(seed=1, temperature=1.5, top_p=1, max_text_tokens=9)

@@ -5,7 +5,7 @@ import pytest
 import soundfile
 from dummies import tone
 
-from espnet_speechgpt.corpus.checking import Limits
+from espnet_speechgpt.corpus.checking import DurationLimits
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.formatting import format_shard, list_recordings, merge_formatted
 from espnet_speechgpt.corpus.mixing import Mixture, parse_mix
@@ -71,7 +71,7 @@ def formatted(tmp_path):
         out.mkdir()
         list_recordings(tmp_path, out)
         for job in range(1, jobs + 1):
-            format_shard(out, Limits(shortest, longest), job, jobs)
+            format_shard(out, DurationLimits(shortest, longest), job, jobs)
         merge_formatted(tmp_path, out, jobs, out)
         return list(FormattedSet(out)), read_table(out / "rejected")
 

@@ -8,14 +8,14 @@ import pytest
 import torch
 from conftest import ANSWERS, FOLLOW_UPS, OPENINGS, PHRASES, Recipe
 from dummies import random_turn, save_store, say
-from test_fast_paths import error, folder  # noqa: F401
+from test_fast_paths import check_packed_attention, error, folder  # noqa: F401
 from trainings import Training, stopping
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.devices import autocast
-from espnet_speechgpt.lm.espnet_model import SpeechGPTModel
-from espnet_speechgpt.lm.store import TokenStore
-from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.model.objective import SpeechGPTModel
+from espnet_speechgpt.model.speech_lm import SpeechLM
+from espnet_speechgpt.model.token_store import TokenStore
 from espnet_speechgpt.prompt.conversation import SPANS
 from espnet_speechgpt.tasks.lm import UnitLMTask
 from espnet_speechgpt.training.datasets import TokenRows
@@ -67,13 +67,13 @@ def test_a_streamed_conversation_keeps_its_history(talker, precision):
         assert np.array_equal(np.concatenate(chunks), last.reply.audio)
 
 
-@pytest.mark.parametrize("lora", [None, {"targets": ["q_proj", "down_proj"]}])
+@pytest.mark.parametrize("lora", [None, {"targets": ["q_proj", "o_proj"]}])
 @pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 2e-3), (torch.bfloat16, 0.1)])
 def test_gradients_are_the_cpus(folder, tmp_path, lora, dtype, tolerance):  # noqa: F811
     results, rng = [], random.Random(0)
     for device in map(torch.device, ("cpu", "cuda")):
         torch.manual_seed(0)
-        lm = UnitLM(backbone=str(folder), lora=lora, plain_layers=not results)
+        lm = SpeechLM(backbone=str(folder), lora=lora, plain_layers=not results)
         if not results:
             turns = [[random_turn(rng, task)] for task in SPANS]
             rows = TokenRows(TokenStore(save_store(tmp_path, lm.template, turns, length=400)))
@@ -87,6 +87,12 @@ def test_gradients_are_the_cpus(folder, tmp_path, lora, dtype, tolerance):  # no
         results.append([loss.detach(), *(p.grad for p in model.parameters() if p.requires_grad)])
     for expected, actual in zip(*results, strict=True):
         assert error(actual.cpu(), expected) < tolerance
+
+
+@pytest.mark.parametrize("window", [None, 1, 40])
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 1e-4), (torch.bfloat16, 0.1)])
+def test_packed_attention_is_torchs_under_a_mask(window, dtype, tolerance):
+    check_packed_attention(window, torch.device("cuda"), dtype, tolerance)
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ def test_the_test_sets_are_new_to_training(demo):
     assert len(questions) >= 150 + 21
     assert len(lines["test"]) >= 200
     assert len(set(demo["SEEDS"].values())) == len(lines)
+    texts["train"] |= texts["train_numbers"]
     assert texts["test"] <= texts["train"]
     assert not texts["test_wordings"] & (texts["train"] | texts["valid"])
     typed = {Normalizer()(e.question) for d in demo["dialogues"](questions, "train") for e in d}

@@ -9,11 +9,11 @@ import pytest
 from espnet_speechgpt.bin.speechgpt import main
 from espnet_speechgpt.corpus import records
 from espnet_speechgpt.corpus.normalizer import Normalizer
-from espnet_speechgpt.instruct.dialogues import format_dialogue, read_dialogues
+from espnet_speechgpt.instruct.dialogues import as_record, read_dialogues
 from espnet_speechgpt.instruct.released import read_released, read_unit_lines
 from espnet_speechgpt.prompt.conversation import Task, Turn, spans
 
-GOOD = format_dialogue([("a", "b")])
+GOOD = json.dumps(as_record([("a", "b")]))
 SPEECH = "<sosp><1> <2><eosp>"
 
 

@@ -8,7 +8,7 @@ from espnet2.tasks.gan_tts import GANTTSTask
 from espnet2.tasks.lm import LMTask, lm_choices
 
 from espnet_speechgpt import SpeechGPT, register
-from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.model.speech_lm import SpeechLM
 from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.tasks.lm import UnitLMTask
 from espnet_speechgpt.tasks.text2unit import TextToUnitTask
@@ -16,7 +16,7 @@ from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
 from espnet_speechgpt.vocoder.unit_hifigan import UnitHiFiGAN
 
 
-class MyLM(UnitLM):
+class MyLM(SpeechLM):
     pass
 
 
@@ -36,7 +36,7 @@ def test_espnets_own_lm_task_trains_our_lm(backbone, template, tmp_path):
     trained, _ = LMTask.build_model_from_file(tmp_path / "config.yaml", tmp_path / "1epoch.pth")
     ids = torch.tensor([5, 6, 7])
     before, after = (
-        lm.score(ids, None, ids)[0] for lm in (UnitLM(backbone=str(backbone)), trained.lm)
+        lm.score(ids, None, ids)[0] for lm in (SpeechLM(backbone=str(backbone)), trained.lm)
     )
     assert after[8] > before[8]
     nll, lengths = trained.nll(torch.tensor([[5, 6, 7, 8, -1]]), torch.tensor([4]))
@@ -63,7 +63,7 @@ def test_yaml_selects_a_class_that_a_user_registered(recipe, backbone, tmp_path,
     assert type(UnitLMTask.build_model(args).lm) is MyLM
     folder = shutil.copytree(recipe.exp / "model", tmp_path / "model")
     write_yaml(folder / "lm/config.yaml", {"lm": "mine", "lm_conf": {}})
-    assert type(SpeechGPT(folder).engine.folder.load_lm("float32")) is MyLM
+    assert type(SpeechGPT(folder).engine.runner.lm) is MyLM
 
 
 @pytest.mark.parametrize("task", [UnitLMTask, UnitVocoderTask, TextToUnitTask])

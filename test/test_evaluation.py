@@ -11,17 +11,16 @@ import pytest
 import soundfile
 import torch
 from conftest import ANSWERS, PHRASES, last_error
-from dummies import save_backbone, say, tone, write_corpus
+from dummies import decode, fastest_runner, save_backbone, say, tone, write_corpus
 
 from espnet_speechgpt.bin.speechgpt import main
 from espnet_speechgpt.corpus.augment import varied
+from espnet_speechgpt.engine import likelihood
+from espnet_speechgpt.engine.decoder import Decoder
+from espnet_speechgpt.engine.runner import ModelRunner
 from espnet_speechgpt.evaluation.benchmarks import read_items
 from espnet_speechgpt.evaluation.report import Report
-from espnet_speechgpt.inference import likelihood
-from espnet_speechgpt.inference.cpu_runner import CpuRunner
-from espnet_speechgpt.inference.decoder import Decoder
-from espnet_speechgpt.inference.runner import PlainRunner
-from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.model.speech_lm import SpeechLM
 from espnet_speechgpt.prompt.conversation import Request, Task, spans
 from espnet_speechgpt.zoo.manifest import Sampling
 
@@ -35,13 +34,13 @@ def backbone(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def lm(backbone):
-    return UnitLM(backbone=str(backbone)).eval().requires_grad_(False)
+    return SpeechLM(backbone=str(backbone)).eval().requires_grad_(False)
 
 
 @pytest.fixture(params=["plain", "kernels"])
 def runner(request, lm, backbone):
     plain = request.param == "plain"
-    return PlainRunner(lm) if plain else CpuRunner(backbone, lm.llm.config, "float32")
+    return ModelRunner(lm) if plain else fastest_runner(backbone)
 
 
 def test_a_wide_beam_finds_the_likeliest_transcript(lm, runner):
@@ -68,7 +67,7 @@ def test_a_wide_beam_finds_the_likeliest_transcript(lm, runner):
 
         best = template.vocabulary.decode([id for id in max(every, key=score) if id != end])
         greedy, wide = (
-            decoder([request], Sampling(beam=beam, max_text_tokens=3))[0].text("transcript")
+            decode(decoder, [request], Sampling(beam=beam, max_text_tokens=3))[0].text("transcript")
             for beam in (1, 40)
         )
         assert wide == best
@@ -152,7 +151,7 @@ def test_a_recipe_measures_forgetting(copy, benchmarks):
     copy.run("--stage", 13, "--evaluation_args", f"--text mine={benchmarks}/text.txt")
     found = json.loads((copy.exp / "results.json").read_text())["sets"]["mine"]
     for measure, folder in (("text_before", "backbone-*/model"), ("text_after", "model/lm")):
-        plain = PlainRunner(UnitLM(backbone=str(copy.one(f"exp/{folder}"))))
+        plain = ModelRunner(SpeechLM(backbone=str(copy.one(f"exp/{folder}"))))
         nats, tokens = likelihood.of_text(plain, "red green")
         assert math.log(found[measure]["perplexity"]) == pytest.approx(nats / tokens, abs=0.1)
     assert found["text_before"] != found["text_after"]

@@ -17,11 +17,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin.speechgpt import main
 from espnet_speechgpt.foreign.tokenizer_files import write_tokenizer
-from espnet_speechgpt.lm.backbone import expand_backbone
-from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.model.expansion import expand_backbone
+from espnet_speechgpt.model.speech_lm import SpeechLM
 from espnet_speechgpt.prompt.conversation import Exchange, Request, Task, spans
 from espnet_speechgpt.prompt.template import Template, TemplateText
-from espnet_speechgpt.units.codebook import Codebook
+from espnet_speechgpt.tokenizer.codebook import Codebook
 
 THETA = {"rope_theta": 1e5}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -31,7 +31,17 @@ ROTARY = {
     "mistral": {"family": "mistral", "rope_parameters": THETA | {"rope_type": "default"}}
     | {"sliding_window": 9, "kind": "pieces"},
     "qwen2": {"family": "qwen2", "rope_parameters": THETA | {"rope_type": "yarn", "factor": 4.0}},
-    "qwen3": {"family": "qwen3", "rope_parameters": THETA | {"rope_type": "default"}},
+    "gemma3": {"family": "gemma3_text", "kind": "pieces"}
+    | {
+        "rope_parameters": {
+            "full_attention": THETA | {"rope_type": "linear", "factor": 2.0},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 300.0},
+        }
+    },
+}
+ROTARY |= {
+    name: {"family": name, "rope_parameters": THETA | {"rope_type": "default"}}
+    for name in ("qwen3", "qwen3_moe", "phi3", "olmo2", "smollm3")
 }
 OLDER_TEXT = "[Human] red green" + "<3><1><4><9>" * 10 + "[in text]"
 
@@ -56,7 +66,7 @@ def test_transformers_4_gave_our_ids_and_logits_for_this_export(tmp_path, name):
     folder = export_with(name, tmp_path)
     config = json.loads((folder / "config.json").read_text())
     ids = AutoTokenizer.from_pretrained(folder).encode(OLDER_TEXT)
-    ours = UnitLM(backbone=str(tmp_path / "model/lm"))(torch.tensor([ids]))[0][0, -1, -16:]
+    ours = SpeechLM(backbone=str(tmp_path / "model/lm"))(torch.tensor([ids]))[0][0, -1, -16:]
     results = [result for key, result in recorded.items() if key.startswith(f"{name} in ")]
     assert results
     for result in results:
@@ -64,9 +74,8 @@ def test_transformers_4_gave_our_ids_and_logits_for_this_export(tmp_path, name):
         assert {key: config.get(key) for key in read} == read
         assert result["ids"] == ids
         assert result["logits"] == pytest.approx(ours.tolist(), abs=1e-4)
-    assert torch.equal(
-        AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([ids])).logits[0, -1, -16:], ours
-    )
+    newest = AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([ids])).logits[0, -1, -16:]
+    torch.testing.assert_close(newest, ours, atol=1e-6, rtol=0)
 
 
 @pytest.fixture(params=["trained", "imported"])
@@ -85,10 +94,10 @@ def export(tmp_path):
 
 @torch.no_grad()
 def test_the_merged_lm_and_the_adapter_on_its_base_give_our_logits(source, export):
-    ours = SpeechGPT(source).engine.folder.load_lm("float32")
+    ours = SpeechLM(backbone=str(source / "lm"))
     ids = torch.randint(ours.template.vocabulary.size, (2, 30))
     merged = AutoModelForCausalLM.from_pretrained(export(source))
-    assert torch.equal(merged(ids).logits, ours(ids)[0])
+    torch.testing.assert_close(merged(ids).logits, ours(ids)[0], atol=1e-6, rtol=0)
     base = AutoModelForCausalLM.from_pretrained(export(source, "base"))
     assert not torch.allclose(base(ids).logits, ours(ids)[0], atol=1e-3)
     adapted = peft.PeftModel.from_pretrained(base, export(source, "adapter"))

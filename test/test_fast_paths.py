@@ -9,24 +9,35 @@ import numpy as np
 import pytest
 import torch
 from conftest import ANSWERS
-from dummies import noise, random_turn, save_backbone, save_encoder, save_store, say
+from dummies import (
+    fastest_runner,
+    noise,
+    random_turn,
+    save_backbone,
+    save_encoder,
+    save_store,
+    say,
+    uses_our_kernels,
+)
 from safetensors.torch import load_file, save_file
+from torch.nn.functional import scaled_dot_product_attention
 
 from espnet_speechgpt import SpeechGPT
+from espnet_speechgpt.backends import cpu
+from espnet_speechgpt.backends.kernels.basics import torch_threads
+from espnet_speechgpt.backends.kernels.matrices import empty_matrices, multiply, store
 from espnet_speechgpt.devices import autocast
-from espnet_speechgpt.inference.cpu_runner import CpuRunner
-from espnet_speechgpt.kernels.basics import torchs_threads
-from espnet_speechgpt.kernels.matrices import empty_matrices, multiply, store
-from espnet_speechgpt.lm import head_loss
-from espnet_speechgpt.lm.attention import Packing
-from espnet_speechgpt.lm.espnet_model import SpeechGPTModel
-from espnet_speechgpt.lm.store import TokenStore
-from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.model import head_loss
+from espnet_speechgpt.model.architectures import FAST_TRAINING
+from espnet_speechgpt.model.objective import SpeechGPTModel
+from espnet_speechgpt.model.packed_attention import Packing
+from espnet_speechgpt.model.speech_lm import SpeechLM
+from espnet_speechgpt.model.token_store import TokenStore
 from espnet_speechgpt.prompt.conversation import SPANS, Task
+from espnet_speechgpt.tokenizer.encoder import load_encoder, save_truncated
+from espnet_speechgpt.tokenizer.fast_encoder import FastEncoder
 from espnet_speechgpt.training.datasets import TokenRows
-from espnet_speechgpt.units.encoder import Encoder, save_truncated
-from espnet_speechgpt.units.fast_encoder import FastEncoder
-from espnet_speechgpt.vocoder.generator import UnitGenerator, settled
+from espnet_speechgpt.vocoder.generator import UnitGenerator, for_inference
 
 CPU = torch.device("cpu")
 YARN = {"rope_type": "yarn", "factor": 4.0, "rope_theta": 1e4}
@@ -37,6 +48,8 @@ SHAPES = {
     | {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
     "qwen3": {"family": "qwen3", "num_key_value_heads": 4},
 }
+TRAINED = SHAPES | {name: {"family": name} for name in sorted(FAST_TRAINING - set(SHAPES))}
+TRAINED["qwen3_moe"] |= {"num_experts_per_tok": 4}  # all: rounding would change a near tie's choice
 
 
 def disturb(path):
@@ -50,9 +63,9 @@ def error(found, wanted):
     return float((found - wanted).norm() / wanted.norm())
 
 
-@pytest.fixture(scope="module", params=SHAPES)
+@pytest.fixture(scope="module", params=TRAINED)
 def folder(request, tmp_path_factory):
-    made = save_backbone(tmp_path_factory.mktemp("llm"), "paper", **SHAPES[request.param])
+    made = save_backbone(tmp_path_factory.mktemp("llm"), "paper", **TRAINED[request.param])
     disturb(made / "model.safetensors")
     return made
 
@@ -68,32 +81,33 @@ def test_products_of_any_shape(precision, most):
             torch.randn(outputs),
         )
         store(matrices := empty_matrices(precision, 2, outputs, inputs), 1, weight, bias)
-        with torchs_threads():
-            found = torch.from_numpy(multiply(x.numpy(), matrices, 1, 0))
+        with torch_threads():
+            found = torch.from_numpy(multiply(x.numpy(), matrices, 1))
         assert error(found[:, :outputs], x @ weight.T + bias) < most
 
 
 @torch.no_grad()
+@pytest.mark.parametrize("folder", cpu.ARCHITECTURES, indirect=True)
 @pytest.mark.parametrize("precision, most", [("float32", 1e-5), ("bfloat16", 2e-2), ("int8", 4e-2)])
 def test_the_kernels_give_transformers_logits_and_the_same_bits_in_any_batch(
     folder, precision, most
 ):
-    lm = UnitLM(backbone=str(folder)).eval()
-    runner, system = CpuRunner(folder, lm.llm.config, precision), lm.template.preamble(Task.ASR).ids
+    lm = SpeechLM(backbone=str(folder)).eval()
+    runner, system = fastest_runner(folder, precision), lm.template.preamble(Task.ASR).ids
     ids = system + random.Random(0).choices(range(lm.template.vocabulary.size), k=200)
-    (whole,) = runner.new_cache(1).read([ids])
-    assert len(whole) == 200  # the system prompt is read once, for all
-    assert error(runner.logits(whole), lm(torch.tensor([ids]))[0][0, -200:]) < most
-    assert torch.equal(runner.logits(whole, 70), runner.logits(whole)[:, 70:])
+    (states,) = runner.run(runner.new_cache(1), [ids])
+    assert len(states) == 200  # the system prompt is read once, for all
+    assert error(runner.logits(states), lm(torch.tensor([ids]))[0][0, -200:]) < most
+    assert torch.equal(runner.logits(states, True), runner.logits(states)[:, lm.first_unit :])
 
     cache = runner.new_cache(3)
-    cache.read([ids[5:9], ids[:3], ids[:1]])
-    cache.keep([0, 1])
-    cache.read([ids[:7], ids[3:-40]])
-    cache.keep([1])
-    cache.read([[1, 2, 3]])
+    runner.run(cache, [ids[5:9], ids[:3], ids[:1]])
+    cache.select([0, 1])
+    runner.run(cache, [ids[:7], ids[3:-40]])
+    cache.select([1])
+    runner.run(cache, [[1, 2, 3]])
     cache.crop(len(ids) - 40)
-    assert torch.equal(torch.cat([cache.read([[id]])[0] for id in ids[-40:]]), whole[-40:])
+    assert torch.equal(torch.cat([runner.run(cache, [[id]])[0] for id in ids[-40:]]), states[-40:])
 
 
 @pytest.mark.long
@@ -104,7 +118,7 @@ def test_the_kernels_on_a_cpu_without_avx512():
     assert "3 passed" in done.stdout, done.stdout
 
 
-@pytest.mark.parametrize("lora", [None, {"targets": ["q_proj", "down_proj"]}])
+@pytest.mark.parametrize("lora", [None, {"targets": ["q_proj", "o_proj"]}])
 @pytest.mark.parametrize("dtype, most", [(torch.float32, 1e-4), (torch.bfloat16, 0.1)])
 def test_our_layers_and_loss_give_transformers_gradients(
     folder, tmp_path, monkeypatch, lora, dtype, most
@@ -114,15 +128,17 @@ def test_our_layers_and_loss_give_transformers_gradients(
     results, rng = [], random.Random(0)
     for plain in (True, False):
         torch.manual_seed(0)
-        lm = UnitLM(backbone=str(folder), lora=lora, plain_layers=plain)
+        lm = SpeechLM(backbone=str(folder), lora=lora, plain_layers=plain)
         if plain:
             turns = [[random_turn(rng, task)] for task in SPANS]
             rows = TokenRows(TokenStore(save_store(tmp_path, lm.template, turns, length=400)))
         for name, weight in lm.named_parameters():
             if "lora_B" in name:
                 weight.data.normal_(0, 0.1)
+        assert lm.fast_training != plain
+        model = SpeechGPTModel(lm, ctc_weight=0.3)
         with autocast(CPU, torch.float32 if plain else dtype):
-            loss = SpeechGPTModel(lm, ctc_weight=0.3)(**rows.batch([0, 1]))[0]
+            loss = model(**rows.batch([0, 1]))[0]
         (3 * loss).backward()
         results.append([loss.detach(), *(p.grad for p in lm.parameters() if p.requires_grad)])
     for wanted, found in zip(*results, strict=True):
@@ -130,15 +146,28 @@ def test_our_layers_and_loss_give_transformers_gradients(
 
 
 @pytest.mark.parametrize("window", [None, 1, 40])
-def test_the_gpus_attention_equals_the_cpus(window):
+@pytest.mark.parametrize("way", ["in_blocks", "by_sample"])  # the CPU's, and a GPU's
+def test_packed_attention_is_torchs_under_a_mask(window, way):
+    check_packed_attention(window, CPU, torch.float32, 1e-5, way)
+
+
+def check_packed_attention(window, device, dtype, tolerance, way="attend"):
     torch.manual_seed(0)
-    packing = Packing(torch.cat([torch.arange(length) for length in (1, 150, 63, 2, 104)]))
+    positions = torch.cat([torch.arange(length) for length in (1, 150, 63, 2, 104)])
+    distance = torch.arange(320)[:, None] - torch.arange(320)
+    mask = (distance >= 0) & (distance <= positions[:, None]) & (distance < (window or 320))
     given = [torch.randn(320, heads, 8, requires_grad=True) for heads in (4, 2, 2)]
-    results, gradient = [], torch.randn(320, 4, 8)
-    for attend in (packing.by_sample, packing.in_blocks):
-        output = attend(*given, window)
-        results.append([output, *torch.autograd.grad(output, given, gradient)])
-    torch.testing.assert_close(*results, atol=1e-5, rtol=0)
+    by_head = (each.transpose(0, 1) for each in given)
+    expected = scaled_dot_product_attention(*by_head, mask, scale=0.3, enable_gqa=True).transpose(
+        0, 1
+    )
+    placed = (each.to(device, dtype) for each in given)
+    actual = getattr(Packing(positions.to(device)), way)(*placed, 0.3, window).to(
+        CPU, torch.float32
+    )
+    gradient = torch.randn(320, 4, 8)
+    results = ([out, *torch.autograd.grad(out, given, gradient)] for out in (actual, expected))
+    torch.testing.assert_close(*results, atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("family", ["hubert", "wav2vec2", "wavlm"])
@@ -147,7 +176,7 @@ def test_the_bfloat16_encoder_agrees_at_any_length(tmp_path, family, stable):
     disturb(save_encoder(tmp_path / "full", family, stable) / "model.safetensors")
     save_truncated(str(tmp_path / "full"), 2, tmp_path / "cut")
     exact, fast = (
-        Encoder(tmp_path / "cut", False, CPU, t) for t in (torch.float32, torch.bfloat16)
+        load_encoder(tmp_path / "cut", False, CPU, t) for t in (torch.float32, torch.bfloat16)
     )
     has_it = family != "wavlm" and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     assert [isinstance(each._run, FastEncoder) for each in (exact, fast)] == [False, has_it]
@@ -160,12 +189,12 @@ def test_the_bfloat16_encoder_agrees_at_any_length(tmp_path, family, stable):
 
 @torch.no_grad()
 @pytest.mark.parametrize("dtype, most", [(torch.float32, 1e-5), (torch.bfloat16, 2e-2)])
-def test_a_settled_vocoder_agrees_at_any_length(dtype, most):
+def test_a_vocoder_for_inference_agrees_at_any_length(dtype, most):
     def build():
         torch.manual_seed(0)
         return UnitGenerator(5, 1, 8, 4, head_conf={"channels": 64})
 
-    plain, fast, voice = build().train(), settled(build().eval(), dtype), torch.tensor([0])
+    plain, fast, voice = build().train(), for_inference(build().eval(), dtype), torch.tensor([0])
     for length in (1, 31, 32, 33, 257):
         frames = torch.randint(5, (1, length))
         wanted, found = plain(frames, voice), fast(frames, voice)
@@ -178,6 +207,6 @@ def test_a_model_answers_the_same_in_each_precision(recipe, model, precision):
     for question, answer in ANSWERS.items():
         reply = fast.chat(audio=(say(question), 16000))
         assert (reply.transcript, reply.text) == (question, answer)
-    assert isinstance(fast.engine.runner, CpuRunner)
+    assert uses_our_kernels(fast.engine.runner)
     clip = say("red green blue black", 1), 16000
     assert np.mean(np.repeat(*fast.units(clip)) == np.repeat(*model.units(clip))) >= 0.97

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from espnet_speechgpt.artefacts import cache
 from espnet_speechgpt.artefacts.pretrained import load_pretrained
-from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.model.speech_lm import SpeechLM
 
 
 def python(script, *before, **variables):
@@ -31,7 +31,7 @@ def test_transformers_is_never_let_to_use_the_hubs_kernels(backbone, monkeypatch
         PreTrainedModel, "set_use_kernels", lambda *given: asked.append(given[1]) or honest(*given)
     )
     AutoModelForCausalLM.from_pretrained(backbone)
-    UnitLM(backbone=str(backbone))
+    SpeechLM(backbone=str(backbone))
     assert asked == [True, False]
 
 
@@ -50,8 +50,8 @@ def test_a_checkpoints_config_cannot_name_a_kernel(tmp_path, hub):
 def test_lora_asks_the_hub_for_nothing(backbone, hub):
     """peft imports bitsandbytes, which on a CPU with AVX-512 bf16 would fetch a kernel."""
     done = python(
-        "import sys; from espnet_speechgpt.lm.unit_lm import UnitLM;"
-        f"UnitLM(backbone={str(backbone)!r}, lora={{}});"
+        "import sys; from espnet_speechgpt.model.speech_lm import SpeechLM;"
+        f"SpeechLM(backbone={str(backbone)!r}, lora={{}});"
         "assert 'bitsandbytes' in sys.modules; import kernels"
     )
     assert (hub.asked, "kernel" in done.stderr) == ([], False)
@@ -76,7 +76,7 @@ def test_a_read_only_install_with_a_read_only_home_answers(recipe, tmp_path):
     no_caches = shutil.ignore_patterns("__pycache__")
     shutil.copytree(ROOT / "espnet_speechgpt", tmp_path / "site/espnet_speechgpt", ignore=no_caches)
     # Root may write anywhere, but nobody can make a folder where a file is.
-    for blocked in ("site/espnet_speechgpt/kernels/__pycache__", "home"):
+    for blocked in ("site/espnet_speechgpt/backends/kernels/__pycache__", "home"):
         (tmp_path / blocked).touch()
     (tmp_path / "tmp").mkdir()
     done = python(

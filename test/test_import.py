@@ -17,17 +17,18 @@ from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.artefacts.pickles import read_checkpoint
 from espnet_speechgpt.bin.speechgpt import main
 from espnet_speechgpt.foreign import sources
+from espnet_speechgpt.model.speech_lm import SpeechLM
 from espnet_speechgpt.prompt.conversation import SPANS, Request, Span, Task, Turn
-from espnet_speechgpt.prompt.grammar import Limits, ReplyGrammar
+from espnet_speechgpt.prompt.grammar import ReplyGrammar, ReplyLimits
 from espnet_speechgpt.prompt.template import Template
-from espnet_speechgpt.units.centroids import read_centroids
-from espnet_speechgpt.units.encoder import Encoder
-from espnet_speechgpt.units.extractor import UnitExtractor
+from espnet_speechgpt.tokenizer.centroids import read_centroids
+from espnet_speechgpt.tokenizer.encoder import load_encoder
+from espnet_speechgpt.tokenizer.interface import load_tokenizer
 from espnet_speechgpt.zoo.vocoder_folder import VocoderFolder
 
 EXPECTED = dict(np.load(RELEASED / "expected.npz"))
 RECORDS = list(map(json.loads, (RELEASED / "records.jsonl").read_text().splitlines()))
-ROOMY = Limits(999, 999, 999, 999)
+ROOMY = ReplyLimits(999, 999, 999, 999)
 CPU = torch.device("cpu")
 
 
@@ -77,10 +78,10 @@ def test_units_are_fairseqs(convert, name):
     codebook = (
         convert("--parts", "units", **files, vocoder=None, lm=None, adapter=None) / "codebook"
     )
-    encoder = Encoder(codebook / "encoder", name == "hubert_large", CPU, torch.float32)
+    encoder = load_encoder(codebook / "encoder", name == "hubert_large", CPU, torch.float32)
     (features,) = encoder.features(EXPECTED["audio"])
     np.testing.assert_allclose(features, EXPECTED[f"{name}_features"], atol=2e-5)
-    units = UnitExtractor(codebook, CPU, torch.float32)(EXPECTED["audio"])
+    units = load_tokenizer(codebook)(EXPECTED["audio"])
     assert np.repeat(*units).tolist() == EXPECTED[f"{name}_units"].tolist()
     with pytest.raises(ValueError, match="only parts of a model"):
         SpeechGPT(codebook.parent)
@@ -143,7 +144,7 @@ def test_any_choices_give_a_whole_reply_within_the_limit(released_template):
     vocabulary, rng = released_template.vocabulary, random.Random(0)
     pieces = [vocabulary.encode_ending(text) for text in ("; [ta]", ".; [ua]", "<eoa>", ";", "red")]
     for task in list(Task) * 30:
-        limits = Limits(rng.randint(30, 60), *(rng.randint(1, 30) for _ in range(3)))
+        limits = ReplyLimits(rng.randint(30, 60), *(rng.randint(1, 30) for _ in range(3)))
         grammar, pending = ReplyGrammar(released_template, task, limits), []
         while not grammar.finished:
             slot, closings = grammar.choice()
@@ -159,7 +160,9 @@ def test_any_choices_give_a_whole_reply_within_the_limit(released_template):
 def test_logits_are_the_old_transformers_and_pefts(convert, imported, name):
     model = SpeechGPT(imported if name == "com" else convert(adapter=None))
     with torch.no_grad():
-        logits = model.engine.folder.load_lm("float32")(torch.tensor([RECORDS[3]["ids"]]))[0]
+        logits = SpeechLM(backbone=str(model.engine.folder.path / "lm"))(
+            torch.tensor([RECORDS[3]["ids"]])
+        )[0]
     np.testing.assert_allclose(logits[0, -4:], EXPECTED[f"{name}_logits"], atol=1e-5)
     assert not np.allclose(EXPECTED["cm_logits"], EXPECTED["com_logits"], atol=1e-3)
 

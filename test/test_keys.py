@@ -16,20 +16,21 @@ from espnet_speechgpt.artefacts.fingerprint import file_fingerprint
 from espnet_speechgpt.bin.stage import parse_options
 from espnet_speechgpt.evaluation.settings import EvaluationSettings
 from espnet_speechgpt.instruct.settings import InstructSettings
-from espnet_speechgpt.lm.espnet_model import SpeechGPTModel
-from espnet_speechgpt.lm.unit_lm import UnitLM
-from espnet_speechgpt.recipe import plan as planning
+from espnet_speechgpt.model.objective import SpeechGPTModel
+from espnet_speechgpt.model.rows import RowSettings
+from espnet_speechgpt.model.speech_lm import SpeechLM
+from espnet_speechgpt.recipe.configuration import Configuration
 from espnet_speechgpt.recipe.options import CONFIGS
-from espnet_speechgpt.recipe.plan import Plan
+from espnet_speechgpt.recipe.running import STAGES
 from espnet_speechgpt.recipe.settings import LanguageSettings, TokenSettings
-from espnet_speechgpt.recipe.stages import STAGES
+from espnet_speechgpt.recipe.stages import decode, score
 from espnet_speechgpt.settings import Settings, write_yaml
 from espnet_speechgpt.text2unit.espnet_model import TextToUnitModel
 from espnet_speechgpt.text2unit.settings import PairSettings
 from espnet_speechgpt.text2unit.transformer import Transformer
+from espnet_speechgpt.tokenizer.codebook import UnitSettings
 from espnet_speechgpt.training import defaults
 from espnet_speechgpt.training.options import FITTING
-from espnet_speechgpt.units.codebook import UnitSettings
 from espnet_speechgpt.vocoder.generator import UnitGenerator
 from espnet_speechgpt.vocoder.heads import HEADS
 from espnet_speechgpt.vocoder.unit_hifigan import UnitHiFiGAN
@@ -62,6 +63,7 @@ def other_values(folder):
     dialogues = str(write_dialogues(folder / "more.jsonl", [["Why?", "Because."]]))
     return {
         "code": "de",
+        "tokenizer": "another",
         "normalizer.language": "de",
         "metrics": ["cer"],
         "replace": {"red": "pink"},
@@ -117,14 +119,18 @@ def leaves(values, path=()):
             yield (*path, name), value
 
 
-def changes(plan, others):
+def changes(config, others):
     """The options that change each setting in turn."""
-    groups = {"language": plan.language, "units": plan.unit_settings, "card": plan.card_settings}
-    groups |= {"instruct": plan.instruct_settings, "tokens": plan.token_settings}
-    groups |= {"inference": plan.inference_settings, "evaluation": plan.evaluation_settings}
-    assert {name: type(settings) for name, settings in groups.items()} == GROUPS
-    configs = {n: defaults.resolved(kind, plan.training_configs[n]) for n, kind in KINDS.items()}
-    configs["text2unit"]["pairs"] = plan.pair_settings
+    groups = {
+        "language": config.language,
+        "units": config.unit_settings,
+        "card": config.card_settings,
+    }
+    groups |= {"instruct": config.instruct_settings, "tokens": config.token_settings}
+    groups |= {"inference": config.inference_settings, "evaluation": config.evaluation_settings}
+    assert all(isinstance(groups[name], kind) for name, kind in GROUPS.items())
+    configs = {n: defaults.resolved(kind, config.training_configs[n]) for n, kind in KINDS.items()}
+    configs["text2unit"]["pairs"] = config.pair_settings
     assert {*groups, *configs} == set(CONFIGS)
     for group, settings in (groups | configs).items():
         for keys, value in leaves(dict(settings)):
@@ -151,7 +157,7 @@ def another(name, value, others):
         )
     if isinstance(value, list):
         return [each / 2 for each in value]
-    for kind in (InstructSettings, TokenSettings.model_fields["lm1"].annotation, PairSettings):
+    for kind in (InstructSettings, RowSettings, PairSettings):
         annotation = getattr(kind.model_fields.get(name.rpartition(".")[2]), "annotation", None)
         if get_origin(annotation) is Literal:
             return next(choice for choice in get_args(annotation) if choice != value)
@@ -179,7 +185,7 @@ class Jobs:
     def __init__(self, folder):
         self.folder, self.done = folder, {}
 
-    def __call__(self, slot, folder, module, arguments, jobs=0):
+    def __call__(self, slot, folder, module, arguments, jobs=0, name=None):
         words = [str(word).replace(str(folder), "") for word in arguments]
         orders = repr(
             [module, words, jobs, sorted((p.name, p.read_bytes()) for p in folder.iterdir())]
@@ -207,21 +213,23 @@ def small(recipe, tmp_path, monkeypatch):
     return made, options
 
 
-def work_of(plan):
-    return [work for stage in STAGES.values() if stage.applies(plan) for work in stage.work(plan)]
+def results_of(config):
+    return [
+        result for stage in STAGES if not stage.skipped(config) for result in stage.results(config)
+    ]
 
 
 @pytest.mark.long
 def test_each_setting_gives_a_new_key_or_the_same_bytes(small, tmp_path):
     made, options = small
-    plan = Plan(parse_options(made.arguments(*options)))
-    before = {work.result.path: contents(work.result.path) for work in work_of(plan)}
+    config = Configuration(parse_options(made.arguments(*options)))
+    before = {result.path: contents(result.path) for result in results_of(config)}
     tried = 0
-    for change in changes(plan, other_values(tmp_path)):
-        for result, fill, _ in work_of(Plan(parse_options(made.arguments(*options, *change)))):
+    for change in changes(config, other_values(tmp_path)):
+        for result in results_of(Configuration(parse_options(made.arguments(*options, *change)))):
             if result.done:
                 with tempfile.TemporaryDirectory(dir=tmp_path) as again:
-                    fill(Path(again))
+                    result.fill(Path(again))
                     assert contents(Path(again)) == before[result.path], (change, result.name)
         tried += 1
     assert tried > 250
@@ -229,8 +237,7 @@ def test_each_setting_gives_a_new_key_or_the_same_bytes(small, tmp_path):
 
 def keys(recipe, *options):
     return {
-        w.result.name: w.result.key
-        for w in work_of(Plan(parse_options(recipe.arguments(*options))))
+        w.name: w.key for w in results_of(Configuration(parse_options(recipe.arguments(*options))))
     }
 
 
@@ -250,14 +257,15 @@ def test_a_default_counts_as_if_it_were_stated(recipe, monkeypatch):
 @pytest.mark.parametrize("kind, renewed", [("score", set()), ("decode", {"score-test"})])
 def test_a_new_version_of_a_stage_renews_what_follows_from_it(recipe, monkeypatch, kind, renewed):
     before = keys(recipe)
-    monkeypatch.setitem(planning.VERSIONS, kind, planning.VERSIONS[kind] + 1)
+    stage = {"score": score, "decode": decode}[kind]
+    monkeypatch.setattr(stage, "VERSION", stage.VERSION + 1)
     assert {name for name, _ in keys(recipe).items() - before.items()} == {f"{kind}-test", *renewed}
 
 
 @pytest.mark.parametrize(
     "kind, listed",
     [
-        (UnitLM, defaults.UNIT_LM),
+        (SpeechLM, defaults.SPEECH_LM),
         (SpeechGPTModel, defaults.SPEECHGPT),
         (UnitHiFiGAN, defaults.HIFIGAN | defaults.HIFIGAN_LOSSES),
         (UnitGenerator, defaults.GENERATOR),
@@ -268,6 +276,7 @@ def test_a_new_version_of_a_stage_renews_what_follows_from_it(recipe, monkeypatc
 )
 def test_the_keys_know_every_default_of_our_classes(kind, listed):
     from_data = {"vocab_size", "backbone", "dtype", "device", "odim", "spks", "aligned"}
+    from_data |= {"llm", "hop_length", "deduplicated"}
     left_out = {*from_data, "for_training", "generator_conf", "head_conf", "transformer_conf"}
     parameters = inspect.signature(kind).parameters.items()
     own = {n: p.default for n, p in parameters if p.default is not p.empty and n not in left_out}

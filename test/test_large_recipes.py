@@ -15,7 +15,7 @@ from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin import stage
 from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.evaluation.settings import Counts
-from espnet_speechgpt.lm.store import TokenStore
+from espnet_speechgpt.model.token_store import TokenStore
 from espnet_speechgpt.settings import read_yaml, write_yaml
 
 RESULTS = shutil.ignore_patterns("data", "dump*", "exp*")

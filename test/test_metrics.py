@@ -32,8 +32,8 @@ def test_error_rates_agree_with_jiwer():
 
 def test_intervals_are_the_binomials_where_that_applies():
     score = ratio([(1, 1)] * 120 + [(0, 1)] * 280)
-    reach = 1.96 * (0.3 * 0.7 / 400) ** 0.5
-    assert score == pytest.approx((0.3, 0.3 - reach, 0.3 + reach), abs=0.005)
+    receptive_field = 1.96 * (0.3 * 0.7 / 400) ** 0.5
+    assert score == pytest.approx((0.3, 0.3 - receptive_field, 0.3 + receptive_field), abs=0.005)
 
 
 def test_an_interval_draws_utterances_not_words():

@@ -15,6 +15,7 @@ from dummies import noise, say
 from safetensors.torch import load_file, save_file
 
 from espnet_speechgpt import SpeechGPT
+from espnet_speechgpt.engine.synthesis import tts_requests
 from espnet_speechgpt.settings import read_yaml, write_yaml
 
 PAUSE = np.zeros(8000, "f4")
@@ -217,7 +218,7 @@ def test_a_config_that_does_not_fit_is_named(folder, name, change, cause):
 
 @pytest.mark.parametrize("plain", [False, True])
 def test_a_weight_that_the_lm_would_not_use_is_an_error(folder, monkeypatch, plain):
-    monkeypatch.setattr("espnet_speechgpt.inference.cpu_runner.can_run", lambda config: not plain)
+    monkeypatch.setattr("espnet_speechgpt.backends.cpu.can_run", lambda config: not plain)
     (folder / "lm/checksums.json").unlink()
     spare = {"model.layers.0.self_attn.q_norm.weight": torch.ones(12)}
     save_file(load_file(folder / "lm/model.safetensors") | spare, folder / "lm/model.safetensors")
@@ -236,7 +237,7 @@ def test_synthesis_is_given_numbers_in_words(folder):
     manifest = json.loads((folder / "model.json").read_text()) | {"piece_characters": 30}
     manifest |= {"normalize_text": True, "normalizer": {"language": "en"}}
     (folder / "model.json").write_text(json.dumps(manifest))
-    requests = SpeechGPT(folder).engine.to_speak("Up 3.5% at AT&T. It is -5!", "Say this.")
+    requests = tts_requests(SpeechGPT(folder).engine, "Up 3.5% at AT&T. It is -5!", "Say this.")
     pieces = [request.prompt[1].content for request in requests]
     assert " ".join(pieces) == "up three point five percent at at and t it is minus five"
     assert max(map(len, pieces)) <= 30

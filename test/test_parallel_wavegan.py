@@ -14,7 +14,6 @@ from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin.speechgpt import main
 from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.vocoder.parallel_wavegan import BY_FRAME, WITH_DURATIONS, import_package
-from espnet_speechgpt.vocoder.streaming import VocoderStream
 
 pytestmark = pytest.mark.skipif(
     not (find_spec("parallel_wavegan") or os.environ.get("SPEECHGPT_NEEDS_PWG")),
@@ -73,15 +72,15 @@ def test_its_vocoders_speak_for_a_model(model, checkpoint, convert, kind, speake
     theirs, units = load_model(str(path), config).eval(), torch.randint(10, [60])
     given = units
     if kind == BY_FRAME:  # timed as the model's own vocoder would
-        timer, number = model.engine.vocoder(model.engine.folder.voice_index(None))
-        given = units.repeat_interleave(timer.generator.durations(units, torch.tensor([number])))
+        timer = model.engine.vocoder_stream(model.engine.folder.voice_index(None))
+        given = units.repeat_interleave(timer._generator.durations(units, timer._voice))
     expected = theirs.inference(given[:, None], g=voice)[:, 0]
     assert len(expected) > 320 * len(units)
     np.testing.assert_allclose(ours.engine.vocode([units.tolist()], voice), expected, atol=1e-6)
 
-    stream = VocoderStream(ours.engine.vocoder(voice)[0].generator, voice)
+    stream = ours.engine.vocoder_stream(voice)
     parts = [stream.advance(units[:end].tolist(), end == 60) for end in range(5, 61, 5)]
-    np.testing.assert_allclose(torch.cat(parts), expected, atol=1e-6)
+    np.testing.assert_allclose(np.concatenate(parts), expected, atol=1e-6)
     assert len(ours.chat("red").audio)
 
 
@@ -101,7 +100,7 @@ def test_speakers_and_durations_come_from_a_recipes_units(copy, checkpoint, conv
 
     frames = torch.arange(10)
     with torch.no_grad():
-        spoken = model.engine.vocoder(0)[0].generator(frames[None], torch.tensor([0]))
+        spoken = model.engine.vocoder_stream(0)._generator(frames[None], torch.tensor([0]))
         expected = load_model(str(path), config).inference(frames[:, None], g=2)
     torch.testing.assert_close(spoken.flatten(), expected.flatten())
 

@@ -5,14 +5,14 @@ import pytest
 from dummies import make_tokenizer, random_turn
 
 from espnet_speechgpt.bin.show_sample import render
-from espnet_speechgpt.lm.store import to_tokens
+from espnet_speechgpt.model.token_store import to_tokens
 from espnet_speechgpt.prompt.conversation import SPANS, SPEECH, Exchange, Request, Task, Turn, spans
-from espnet_speechgpt.prompt.grammar import Limits, ReplyGrammar
+from espnet_speechgpt.prompt.grammar import ReplyGrammar, ReplyLimits
 from espnet_speechgpt.prompt.template import Role, Template, TemplateText
 from espnet_speechgpt.prompt.vocabulary import Layout, Vocabulary
 from espnet_speechgpt.settings import write_yaml
 
-ROOMY = Limits(reply=999, transcript=999, answer=999, speech=999)
+ROOMY = ReplyLimits(reply=999, transcript=999, answer=999, speech=999)
 
 
 def build(text, kind="bytes"):
@@ -63,7 +63,7 @@ def test_any_choices_give_a_whole_reply_within_the_limits(text, eagerness, inter
     template, rng = build(text.in_format(interleaved)), random.Random(0)
     vocabulary, most_clauses = template.vocabulary, 0
     for task in list(Task) * 20:
-        limits = Limits(rng.randint(35, 70), *(rng.randint(1, 30) for _ in range(3)))
+        limits = ReplyLimits(rng.randint(35, 70), *(rng.randint(1, 30) for _ in range(3)))
         grammar, chosen = ReplyGrammar(template, task, limits), 0
         while not grammar.finished:
             slot, closings = grammar.choice()

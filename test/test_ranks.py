@@ -1,20 +1,20 @@
 """One process, DDP and FSDP2 train the same model, and take over each other's checkpoints."""
 
 import random
+from pathlib import Path
 
 import pytest
 import torch
 from conftest import TEXT2UNIT, VOCODER
 from dummies import save_backbone, save_store
-from trainings import Training, on_ranks, same, stopping
+from trainings import Training, on_ranks, read_all, same, stopping
 
-from espnet_speechgpt.lm.unit_lm import UnitLM
 from espnet_speechgpt.prompt.template import Template
 from espnet_speechgpt.settings import override
 from espnet_speechgpt.tasks.lm import UnitLMTask
 from espnet_speechgpt.tasks.text2unit import TextToUnitTask
 from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
-from espnet_speechgpt.training.batches import TrainBatches
+from espnet_speechgpt.training.batches import Batches
 from espnet_speechgpt.training.ranks import Ranks
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("ranks")]
@@ -141,10 +141,9 @@ def test_a_quantised_base_trains_on_ranks_and_is_merged_unrounded(runs, bits, to
     run = runs["lora"]
     first = "train/loss", 1
     assert 0 < abs(run.losses(f"{bits}-bit")[first] - run.losses("alone")[first]) < tolerance
-    base = UnitLM(backbone=run.config["backbone"]).llm.state_dict()
-    merged = UnitLM(backbone=str(run.folder / f"{bits}-bit/model")).llm.state_dict()
+    base, merged = read_all(Path(run.config["backbone"])), run.weights(f"{bits}-bit")
     changed = {name for name in base if not torch.equal(base[name], merged[name])}
-    tables = {"model.embed_tokens.weight", "lm_head.weight"}  # their rows for units
+    tables = {"model.embed_tokens.weight", "lm_head.weight"} & set(base)  # their rows for units
     assert changed == {name for name in base if "self_attn" in name} | tables
 
 
@@ -165,7 +164,7 @@ def test_any_ranks_share_out_the_same_items_with_the_same_seeds():
         items, batch, micro, size, step = (rng.randint(1, 9) for _ in range(5))
 
         def dealt(micro, ranks):
-            return list(TrainBatches(Indices(items), batch, micro, 0, ranks).build_iter(step))  # noqa: B023
+            return list(Batches(Indices(items), micro, 0, ranks).of_step(step, batch))  # noqa: B023
 
         def counted(parts):
             columns = (map(torch.Tensor.tolist, p.batch.values()) for p in parts if p.counts)

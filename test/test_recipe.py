@@ -115,7 +115,7 @@ def test_a_changed_setting_loses_no_model(copy, in_process):
     assert (copy.exp / "RESULTS.md").exists()
 
 
-@pytest.mark.parametrize("failing", ["evaluation.scoring.score_set", "evaluation.page.render"])
+@pytest.mark.parametrize("failing", ["recipe.stages.score.score_set", "evaluation.page.render"])
 def test_a_run_that_fails_in_stage_14_leaves_the_last_report(
     copy, in_process, monkeypatch, failing
 ):
@@ -178,7 +178,7 @@ def test_speakers_who_are_only_listened_to_are_no_voices(copy, in_process):
     assert voices("--inference_args", "--voices [bob,ann]") == ["bob", "ann"]
 
 
-def test_varied_copies_are_only_listened_to_and_spliced_pairs_are_new(copy, in_process):
+def test_varied_copies_are_only_listened_to_and_spliced_pairs_are_new(recipe, copy, in_process):
     def pairs(*options):
         mix = "--asr_probability 0 --lm2 pair_passes=1 " + " ".join(options)
         copy.run("--instruct_args", mix, "--stop_stage", "7")
@@ -189,6 +189,13 @@ def test_varied_copies_are_only_listened_to_and_spliced_pairs_are_new(copy, in_p
     assert [turn.reply for turn in spoken] == [turn.reply for turn in plain]
     assert len(heard) == 2 * len(plain)
     assert len({str(turn.prompt[1].content) for turn in heard}) > len(plain)
+    assert pairs("--varied_copies train=2") == [heard, spoken]
+    questions = {str(turn.prompt) for turns in copy.conversations("lm3-train") for turn in turns}
+    assert questions - {
+        str(turn.prompt) for turns in recipe.conversations("lm3-train") for turn in turns
+    }
+    with pytest.raises(SystemExit):
+        pairs("--varied_copies trian=2")
     more = pairs("--lm2 spliced_passes=3")[1]
     assert {turn.prompt[1].content for turn in more} > {turn.prompt[1].content for turn in plain}
 

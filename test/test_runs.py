@@ -10,7 +10,7 @@ from dummies import ROOT
 from private_slurm import until
 from trainings import read_all
 
-from espnet_speechgpt.artefacts.whole import naming_a_full_disk
+from espnet_speechgpt.artefacts.atomic import naming_a_full_disk
 
 # Holds stage 1 until `go` is there.
 DATA_SH = """
@@ -109,6 +109,6 @@ def test_a_pack_holds_nothing_of_the_jobs_that_made_it(recipe):
 def test_any_failure_on_a_full_disk_says_so(tmp_path, monkeypatch):
     with pytest.raises(RuntimeError), naming_a_full_disk(tmp_path):
         raise RuntimeError("unexpected pos")
-    monkeypatch.setattr("espnet_speechgpt.artefacts.whole.FULL", 1 << 62)
+    monkeypatch.setattr("espnet_speechgpt.artefacts.atomic.FULL", 1 << 62)
     with pytest.raises(OSError, match="no space left"), naming_a_full_disk(tmp_path):
         raise RuntimeError("unexpected pos")

@@ -16,8 +16,8 @@ from espnet_speechgpt.instruct.settings import SampleSettings, SpeakingSettings
 from espnet_speechgpt.instruct.splicing import spliced
 from espnet_speechgpt.instruct.spoken import MAX_TAKES, by_speaking, from_recordings, short_enough
 from espnet_speechgpt.instruct.wordings import Wordings
-from espnet_speechgpt.lm.store import PADDING, write_store
-from espnet_speechgpt.lm.tokenize import RowBuilder, RowSettings
+from espnet_speechgpt.model.rows import RowBuilder, RowSettings
+from espnet_speechgpt.model.token_store import PADDING, write_store
 from espnet_speechgpt.prompt.conversation import (
     CHAIN_TASKS,
     Exchange,
@@ -145,7 +145,7 @@ def test_each_turn_is_trained_once_after_the_history_that_inference_gives_it(tem
         runs = template.turn(turn)
         reply = [id for run in runs if run.role & Role.SCORED for id in run.ids]
         if (room := length - sum(len(run.ids) for run in runs)) >= 0:
-            history = template.recalled([earlier.written() for earlier in turns[:number]], room)
+            history = template.fit_history([earlier.written() for earlier in turns[:number]], room)
             expected.append(template.prompt(Request(*turn[:2], history=history)) + reply)
     assert sorted(found) == sorted(expected)
     assert len(found) + builder.dropped.total() == len(turns)

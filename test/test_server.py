@@ -20,8 +20,8 @@ from private_slurm import until
 from serving import as_file, serving
 
 from espnet_speechgpt.bin.speechgpt import main
-from espnet_speechgpt.inference.memory import Memory
-from espnet_speechgpt.serve.limits import Limits
+from espnet_speechgpt.engine.prefix_cache import PrefixCache
+from espnet_speechgpt.serve.limits import ServerLimits
 
 pytestmark = pytest.mark.xdist_group("talker")
 CHAT, JOIN = "/v1/chat/completions", "/gradio_api/queue/join"
@@ -83,8 +83,8 @@ def test_a_place_is_free_by_the_time_that_its_reply_is_whole(served, stream):
 
 
 def test_a_disconnect_in_the_middle_stops_the_model(served, monkeypatch):
-    passes, honest = [], Memory.read
-    monkeypatch.setattr(Memory, "read", lambda *given: passes.append(1) or honest(*given))
+    passes, honest = [], PrefixCache.extend
+    monkeypatch.setattr(PrefixCache, "extend", lambda *given: passes.append(1) or honest(*given))
     sentences = 1000
     speech = {"model": "any", "voice": "ann", "input": "red\n" * sentences}
     with post_and_wait(served, "/v1/audio/speech", speech) as connection:
@@ -99,12 +99,12 @@ def test_a_disconnect_in_the_middle_stops_the_model(served, monkeypatch):
     [
         (lambda *given: 1 / 0, "ZeroDivisionError"),
         (lambda *given: int("x"), "ValueError"),
-        (lambda *given: Limits(max_queue=-1), "ValidationError"),
+        (lambda *given: ServerLimits(max_queue=-1), "ValidationError"),
     ],
 )
 def test_a_fault_of_ours_is_logged_and_the_server_goes_on(served, monkeypatch, caplog, fault, name):
     with monkeypatch.context() as patch:
-        patch.setattr(Memory, "read", fault)
+        patch.setattr(PrefixCache, "extend", fault)
         with pytest.raises(openai.InternalServerError, match="its log has the cause"):
             served.client.chat.completions.create(**QUESTION)
     served.until_requests(0)

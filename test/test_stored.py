@@ -16,8 +16,8 @@ from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.tasks.lm import UnitLMTask
 from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
 from espnet_speechgpt.text2unit.generator import Generator
+from espnet_speechgpt.tokenizer.dump import UnitDump
 from espnet_speechgpt.training.checkpoint import saved_steps
-from espnet_speechgpt.units.dump import UnitDump
 
 STORED = ROOT / "test/fixtures/stored"
 OUTPUTS = json.loads((STORED / "outputs.json").read_text())

@@ -20,20 +20,19 @@ from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from trainings import Training, read_all, same, stopping
 
-from espnet_speechgpt.lm.espnet_model import SpeechGPTModel
-from espnet_speechgpt.lm.store import TokenStore
-from espnet_speechgpt.lm.unit_lm import UnitLM
+from espnet_speechgpt.model.objective import SpeechGPTModel
+from espnet_speechgpt.model.speech_lm import SpeechLM
+from espnet_speechgpt.model.token_store import TokenStore
 from espnet_speechgpt.prompt.conversation import Request, Task, Turn, spans
 from espnet_speechgpt.prompt.template import Template
-from espnet_speechgpt.tasks.lm import UnitLMTask
+from espnet_speechgpt.tasks.lm import LMTrainer, UnitLMTask
 from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
-from espnet_speechgpt.training.batches import MicroBatch, TrainBatches
+from espnet_speechgpt.training.batches import Batches, MicroBatch
 from espnet_speechgpt.training.datasets import TokenRows
 from espnet_speechgpt.training.means import Means
 from espnet_speechgpt.training.options import StepOptions
 from espnet_speechgpt.training.ranks import Ranks
 from espnet_speechgpt.training.step import Stepper
-from espnet_speechgpt.training.steps import LMTrainer
 
 LORA = {"lm_conf": {"lora": {"rank": 2, "dropout": 0.1}}}
 
@@ -177,7 +176,7 @@ def test_lora_on_a_quantised_base_learns_and_resumes_exactly(lora, bits):
 
 def test_a_large_model_is_written_in_several_files_that_transformers_reads(lm, monkeypatch):
     whole = lm("one", max_steps=1)
-    monkeypatch.setattr("espnet_speechgpt.lm.weight_files.SMALLEST_FILE", 50_000)
+    monkeypatch.setattr("espnet_speechgpt.model.weight_files.SMALLEST_FILE", 50_000)
     assert same(lm("several", max_steps=1), whole)
     assert len(list(lm.folder.glob("several/model/*.safetensors"))) > 2
     lm.config |= LORA | {"max_steps": 1}
@@ -233,14 +232,14 @@ def test_a_finished_rank_passes_whatever_pythons_shutdown_would_do(lm):
 
 
 def test_each_epoch_uses_every_row_once():
-    batches = TrainBatches(range(10), batch_size=4, micro_batch_size=4, seed=0, ranks=Ranks())
-    order = [index for step in range(1, 6) for index in batches.indices(step)]
+    batches = Batches(range(10), micro_batch_size=4, seed=0, ranks=Ranks())
+    order = [index for step in range(1, 6) for index in batches.indices(step, 4)]
     assert sorted(order[:10]) == sorted(order[10:]) == list(range(10))
     assert order[:10] != order[10:]
 
 
 def test_short_and_long_replies_give_equal_gradients_however_they_are_batched(backbone, tmp_path):
-    model = SpeechGPTModel(UnitLM(backbone=str(backbone)))
+    model = SpeechGPTModel(SpeechLM(backbone=str(backbone)))
     turns = [[Turn(Task.CONTINUATION, [], spans(speech=[1, 5] * n))] for n in (1, 100)]
     rows = TokenRows(TokenStore(save_store(tmp_path, model.lm.template, turns, length=203)))
 
@@ -265,7 +264,7 @@ def test_short_and_long_replies_give_equal_gradients_however_they_are_batched(ba
 
 
 def test_the_ctc_loss_equals_torchs_over_the_whole_vocabulary(backbone, tmp_path):
-    lm, rng = UnitLM(backbone=str(backbone)), random.Random(1)
+    lm, rng = SpeechLM(backbone=str(backbone)), random.Random(1)
     turns = [random_turn(rng, task, 11) for task in (Task.ASR, Task.SPEECH_TO_TEXT, Task.TTS) * 3]
     store = TokenStore(save_store(tmp_path, lm.template, [[turn] for turn in turns], max_turns=1))
     batch = TokenRows(store).batch(list(range(len(store.rows))))
@@ -274,12 +273,13 @@ def test_the_ctc_loss_equals_torchs_over_the_whole_vocabulary(backbone, tmp_path
     )
     expected = 0
     for turn in filter(lambda turn: turn.task != Task.TTS, turns):
-        logits = lm(torch.tensor([lm.template.prompt(Request(turn.task, turn.prompt))]))[0][0]
+        ids = torch.tensor([lm.template.prompt(Request(turn.task, turn.prompt))])
+        logits = lm.ctc_logits(lm.hidden_states(ids))[0]
         heard = logits[-2 - len(turn.prompt[-1].content) : -2].log_softmax(-1)
         target = torch.tensor(lm.template.encode(turn.reply[0]))
         lengths, blank = ([len(heard)], [len(target)]), heard.shape[1] - 1
         expected += F.ctc_loss(heard[:, None], target[None], *lengths, blank, "sum", True)
-    weight = lm.llm.get_input_embeddings().weight
+    weight = [lm.llm.get_input_embeddings().weight, lm.speech_embedding.weight, lm.ctc_head.weight]
     assert expected > 0
     ours, theirs = (
         torch.autograd.grad(x, weight) for x in ((with_ctc - without) * count, expected)
@@ -315,7 +315,7 @@ def test_lora_saves_loads_and_merges(tmp_path, tied, new_rows):
         assert changed[first:][:NUM_UNITS].all() == new_rows
     ids = torch.arange(40)[None]
     adapted, _ = UnitLMTask.build_model_from_file(tmp_path / "run/config.yaml")
-    plain = UnitLM(backbone=str(tmp_path / "run/model"))
+    plain = SpeechLM(backbone=str(tmp_path / "run/model"))
     torch.testing.assert_close(adapted.lm(ids)[0], plain(ids)[0], atol=1e-4, rtol=0)
 
     adapter = tmp_path / "run/adapter/adapter_model.safetensors"
@@ -328,7 +328,7 @@ def test_an_adapter_from_another_process_gives_the_packed_models_logits(recipe):
     adapted, _ = UnitLMTask.build_model_from_file(recipe.one("exp/lm3-*/config.yaml"))
     folders = recipe.exp / "model/lm", recipe.one("exp/lm2-*/model")
     ids = torch.arange(40)[None]
-    packed, before = (UnitLM(backbone=str(folder))(ids)[0] for folder in folders)
+    packed, before = (SpeechLM(backbone=str(folder))(ids)[0] for folder in folders)
     torch.testing.assert_close(adapted.lm(ids)[0], packed, atol=1e-3, rtol=0)
     assert not torch.allclose(packed, before, atol=1e-2)
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from conftest import VOCODER
@@ -48,7 +49,7 @@ def test_streamed_audio_equals_offline(vocoder, count, chunk):
     parts = [stream.advance(units[:end].tolist(), last=False) for end in ends]
     parts.append(stream.advance(units.tolist(), last=True))
     offline = vocoder.inference(units, torch.tensor(1))["wav"]
-    torch.testing.assert_close(torch.cat(parts), offline, atol=1e-5, rtol=0)
+    torch.testing.assert_close(torch.from_numpy(np.concatenate(parts)), offline, atol=1e-5, rtol=0)
     assert count < 60 or len(parts[-1]) < len(offline) / 2
 
 
@@ -66,7 +67,7 @@ def test_no_frame_past_a_heads_reach_has_any_say(head, conf):
     frames = torch.randn(1, 8, 101, requires_grad=True)
     head(frames).view(101, 320)[50].square().sum().backward()
     furthest = (frames.grad[0].abs().sum(0).nonzero() - 50).abs().max()
-    assert head.reach - 2 <= furthest <= head.reach
+    assert head.receptive_field - 2 <= furthest <= head.receptive_field
 
 
 @pytest.mark.parametrize("keep_pace, frames", [(True, 3), (False, 2)])

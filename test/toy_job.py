@@ -6,8 +6,9 @@ import signal
 import time
 from pathlib import Path
 
+from espnet_speechgpt.artefacts.atomic import write_text
 from espnet_speechgpt.bin.errors import user_facing
-from espnet_speechgpt.cluster.shards import add_job_options, writing_shard
+from espnet_speechgpt.cluster.shards import shard_path
 from espnet_speechgpt.cluster.stopping import listening_for_stop
 
 
@@ -30,8 +31,7 @@ def make_shard(folder, text, job, jobs):
         raise ValueError(f"shard {job} is bad")
     if (folder / f"die{job}").exists():
         os.kill(os.getpid(), signal.SIGKILL)
-    with writing_shard(folder, job, jobs) as file:
-        print(text, job, file=file)
+    write_text(shard_path(folder, job, jobs), f"{text} {job}\n")
 
 
 def train(folder):
@@ -40,7 +40,7 @@ def train(folder):
         return note(folder, "finished")
     with listening_for_stop() as stop:
         note(folder, "training")
-        while not stop.made():
+        while not stop.is_set():
             time.sleep(0.05)
         note(folder, "saved")
         stop.confirm(0 if (folder / "slow").exists() else 1)
@@ -51,7 +51,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("text", nargs="?")
-    add_job_options(parser)
+    parser.add_argument("--job", type=int)
+    parser.add_argument("--jobs", type=int)
     args = parser.parse_args()
     with user_facing():
         if args.text:

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from espnet_speechgpt.cluster.lifetime import end_if_rank
 from espnet_speechgpt.cluster.stopping import StopRequest
-from espnet_speechgpt.lm.weight_files import WeightFiles
+from espnet_speechgpt.model.weight_files import WeightFiles
 from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.training.checkpoint import saved_steps
 
@@ -68,7 +68,7 @@ def stopping(passes, here=True):
     """Ask the trainer to stop once it has made this many passes."""
     with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError, match="saved step"):
         asked = count()
-        patch.setattr(StopRequest, "made", lambda self: here and next(asked) >= passes)
+        patch.setattr(StopRequest, "is_set", lambda self: here and next(asked) >= passes)
         yield
 
 

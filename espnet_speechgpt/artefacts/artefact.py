@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from espnet_speechgpt.artefacts.atomic import PARTIAL, naming_a_full_disk, sync
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
 from espnet_speechgpt.artefacts.versioned import write_versioned
-from espnet_speechgpt.artefacts.whole import PARTIAL, naming_a_full_disk, sync
 
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Artefact:
-    """Other inputs give another folder, so a result is never stale and never overwritten."""
+    """A folder named after its inputs' hash, so that it is never stale or overwritten."""
 
     parent: Path
     name: str

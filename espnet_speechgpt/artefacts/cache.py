@@ -28,7 +28,7 @@ def temporary_cache_folder(name: str) -> Path:
 
 @cache
 def _private_folder(parent: Path) -> Path:
-    """One that nobody else can write to, as it will hold compiled code."""
+    """A folder in `parent` that nobody else can write to, as it will hold compiled code."""
     folder = parent.resolve() / f"{NAME}-{os.getuid()}"
     try:
         folder.mkdir(0o700)

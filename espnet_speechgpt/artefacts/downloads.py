@@ -19,7 +19,7 @@ def is_url(name: object) -> bool:
 
 
 def without_secrets(url: str) -> str:
-    """A signed link has its key in the query, and a private one a password before the host."""
+    """The URL without its query and password, either of which may hold a key."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 

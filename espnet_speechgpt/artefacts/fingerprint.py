@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from espnet_speechgpt.artefacts.atomic import write_text
 from espnet_speechgpt.artefacts.cache import cache_folder
-from espnet_speechgpt.artefacts.whole import write_text
 
 LENGTH = 16
 SMALL_FILE = 1 << 20  # bytes
@@ -25,7 +25,7 @@ def file_fingerprint(path: str | Path) -> str:
 
 
 def file_stamp(path: Path) -> tuple[int, int]:
-    """A cheap sign that a file has changed."""
+    """Return (size, time of the last write), a cheap sign that a file has changed."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns
 

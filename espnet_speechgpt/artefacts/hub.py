@@ -17,13 +17,13 @@ class Tag(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> Self | None:
-        """`owner/name`, with an optional `@revision`, or the address of a model's page."""
-        found = _PAGE.fullmatch(name) or _TAG.fullmatch(name)
-        return found and cls(*found.groups())
+        """Parse `owner/name`, with an optional `@revision`, or the address of a model's page."""
+        match = _PAGE.fullmatch(name) or _TAG.fullmatch(name)
+        return match and cls(*match.groups())
 
     @classmethod
     def unless_path(cls, name: str) -> Self:
-        """A mistyped `exp/modle` must not fetch a stranger's model."""
+        """Parse a tag, but refuse a mistyped path such as `exp/modle`, which a stranger may own."""
         tag = cls.parse(name)
         if not tag or name.lower().endswith(".zip"):
             raise ValueError(f"{name}: no such model folder or file")

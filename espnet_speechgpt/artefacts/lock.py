@@ -27,7 +27,7 @@ def lock_or_refuse(folder: Path, user: str) -> BinaryIO:
 
 
 def lock_or_wait(path: Path, tell: Callable[[str], None]) -> BinaryIO:
-    """`tell` hears who holds the lock, if that takes a while."""
+    """Lock `path`, however long that takes. After a while, `tell` gets the holder's name."""
     file = path.open("a+b", buffering=0)
     if not _take(file, PATIENCE):
         tell(_holder(file))

@@ -36,7 +36,7 @@ def _empty_table(*arguments: Any) -> dict[Any, Any]:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """A `torch.save` file. Tensors and plain values are real, and the rest are `StandIn`s."""
+    """Read a `torch.save` file. Anything but tensors and plain values becomes a `StandIn`."""
     try:
         stand_ins = [
             (_empty_table if name == "collections.defaultdict" else _stand_in_for(name), name)

@@ -4,11 +4,18 @@ from pathlib import Path
 from typing import Any
 
 
+def locator(name: str | Path) -> dict[str, Any]:
+    """The arguments of `from_pretrained` for a folder, a Hub name, or `name@revision`."""
+    repo, _, revision = (name, "", "") if Path(name).exists() else str(name).partition("@")
+    where = {"pretrained_model_name_or_path": repo, "trust_remote_code": False}
+    return where | ({"revision": revision} if revision else {})
+
+
 def read_config(name: str | Path) -> Any:
     from transformers import AutoConfig
 
     try:
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(**locator(name))
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise ValueError(f"{name} is not a usable model folder or Hub name: {cause}") from None
@@ -20,16 +27,15 @@ def read_config(name: str | Path) -> Any:
 
 
 def load_pretrained(auto_class: Any, name: str | Path, exact: bool = False, **options: Any) -> Any:
-    """`exact` is for a folder of ours, which has no weight that the model doesn't use."""
+    """Load a model that lacks no weight. With `exact`, as for our own folders, none is unused."""
     from safetensors import SafetensorError
 
     options["config"] = options.get("config") or read_config(name)
     try:
         model, report = auto_class.from_pretrained(
-            name,
+            **locator(name),
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # refused below, with the weight's name
-            trust_remote_code=False,
             use_kernels=False,
             **options,
         )

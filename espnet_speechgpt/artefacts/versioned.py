@@ -5,16 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from espnet_speechgpt.artefacts.whole import write_text
+from espnet_speechgpt.artefacts.atomic import write_text
 
 # For each earlier version, what turns its values into those of the next.
 type Migrations = dict[int, Callable[[dict[str, Any]], dict[str, Any]]]
 
 
-def check_version(found: object, known: int, source: object) -> None:
-    if found != known:
+def check_version(stated: object, known: int, source: object) -> None:
+    if stated != known:
         raise ValueError(
-            f"{source} has format version {found}, and this release reads version {known}: "
+            f"{source} has format version {stated}, and this release reads version {known}: "
             "upgrade espnet_speechgpt"
         )
 
@@ -30,10 +30,10 @@ def read_versioned(
     """The file's values, in the form of `version`."""
     try:
         values = dict(json.loads(path.read_bytes()))
-        found = values.pop("format_version", None)
-        while migrations and found in migrations:
-            values, found = migrations[found](values), found + 1
+        stated = values.pop("format_version", None)
+        while migrations and stated in migrations:
+            values, stated = migrations[stated](values), stated + 1
     except (ValueError, TypeError) as error:
         raise ValueError(f"{called or path} is damaged: {error}") from None
-    check_version(found, version, called or path)
+    check_version(stated, version, called or path)
     return values

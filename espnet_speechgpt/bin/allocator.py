@@ -7,7 +7,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's names
 
 
 def keep_freed_memory() -> None:
-    """glibc gives large blocks back at once, and the next tensor then faults in every page anew."""
+    """Have glibc keep freed blocks, or each new tensor faults all its pages in again."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 28)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from espnet_speechgpt.bin.parsing import add_alone, spellings
+from espnet_speechgpt.bin.parsing import add_alone
 from espnet_speechgpt.cluster.local import usable_cores
-from espnet_speechgpt.corpus.checking import MAX_SECONDS, MIN_SECONDS, Limits
+from espnet_speechgpt.corpus.checking import MAX_SECONDS, MIN_SECONDS, DurationLimits
 from espnet_speechgpt.corpus.entry import Entry
 from espnet_speechgpt.corpus.layouts.common import Choices
 from espnet_speechgpt.corpus.layouts.reading import LAYOUTS, read_corpus
@@ -18,6 +18,7 @@ from espnet_speechgpt.corpus.lists import parse_columns
 from espnet_speechgpt.corpus.splitting import write_splits
 from espnet_speechgpt.corpus.summary import summarize
 from espnet_speechgpt.instruct.dialogue_sets import write_dialogue_sets
+from espnet_speechgpt.settings import spellings
 
 
 def add_commands(commands: Any) -> None:
@@ -58,24 +59,24 @@ def _entries(args: argparse.Namespace) -> Iterator[Entry]:
 
 
 def check(args: argparse.Namespace) -> None:
-    limits = Limits(args.min_wav_duration, args.max_wav_duration)
-    found = summarize(_entries(args), limits, usable_cores())
+    limits = DurationLimits(args.min_wav_duration, args.max_wav_duration)
+    summary = summarize(_entries(args), limits, usable_cores())
     if args.json:
         report = {
-            "utterances": found.utterances,
-            "transcribed": found.transcribed,
-            "speakers": len(found.speakers),
-            "seconds": round(found.seconds, 3),
-            "rejected": [{"id": r.id, "reason": r.reason} for r in found.rejected],
+            "utterances": summary.utterances,
+            "transcribed": summary.transcribed,
+            "speakers": len(summary.speakers),
+            "seconds": round(summary.seconds, 3),
+            "rejected": [{"id": r.id, "reason": r.reason} for r in summary.rejected],
         }
         print(json.dumps(report))
     else:
-        print(f"utterances: {found.utterances} ({found.transcribed} transcribed)")
-        print(f"speakers:   {len(found.speakers)}")
-        print(f"hours:      {found.seconds / 3600:.2f} ({found.seconds:.1f} s)")
-        print(f"rejected:   {len(found.rejected)}")
-        sys.stdout.writelines(f"  {r.id}  {r.reason}\n" for r in found.rejected)
-    if not found.utterances:
+        print(f"utterances: {summary.utterances} ({summary.transcribed} transcribed)")
+        print(f"speakers:   {len(summary.speakers)}")
+        print(f"hours:      {summary.seconds / 3600:.2f} ({summary.seconds:.1f} s)")
+        print(f"rejected:   {len(summary.rejected)}")
+        sys.stdout.writelines(f"  {r.id}  {r.reason}\n" for r in summary.rejected)
+    if not summary.utterances:
         raise ValueError(f"{args.corpus} has no usable utterance")
 
 

@@ -4,25 +4,20 @@ import argparse
 import io
 import logging
 import os
+import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 from espnet_speechgpt.bin.allocator import keep_freed_memory
-from espnet_speechgpt.cluster.lifetime import end_with_parent
+from espnet_speechgpt.cluster.lifetime import end_if_rank, end_with_parent
+from espnet_speechgpt.errors import complain
 
 
 class OneLineParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}\n")
-
-
-def complain(error: Exception) -> None:
-    cause = str(error)
-    if isinstance(error, OSError) and error.filename:
-        cause = f"{error.filename}: {error.strerror}"
-    sys.stderr.write(f"error: {' '.join(cause.split())}\n")  # at once, as ranks share a log
 
 
 @contextmanager
@@ -47,3 +42,10 @@ def user_facing() -> Iterator[None]:
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def run_task(name: str) -> None:
+    """Run one of our ESPnet tasks, given as `module:class`."""
+    with user_facing():
+        pkgutil.resolve_name(f"espnet_speechgpt.tasks.{name}").main()
+    end_if_rank()

@@ -7,8 +7,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from espnet_speechgpt.bin.parsing import add_alone, spellings
+from espnet_speechgpt.bin.parsing import add_alone
 from espnet_speechgpt.bin.zoo_commands import MODEL_HELP
+from espnet_speechgpt.settings import spellings
+from espnet_speechgpt.zoo.fetching import locate
+from espnet_speechgpt.zoo.folder import ModelFolder
 
 _BENCHMARKS = {
     "questions": "a table of Questions, Answer and Wav Filename, as in Llama Questions",
@@ -35,8 +38,6 @@ def add_command(commands: Any) -> None:
 
 def evaluate(args: argparse.Namespace) -> None:
     from espnet_speechgpt.bin import stage
-    from espnet_speechgpt.zoo.fetching import locate
-    from espnet_speechgpt.zoo.folder import ModelFolder
 
     sets = [path.absolute() for path in args.test_sets]
     if not sets and not any(getattr(args, kind) for kind in _BENCHMARKS):

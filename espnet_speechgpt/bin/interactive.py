@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-from espnet_speechgpt.bin.errors import complain
 from espnet_speechgpt.corpus.audio import AUDIO_SUFFIXES, SAMPLE_RATE, as_pcm16
-from espnet_speechgpt.inference.reply import Event
+from espnet_speechgpt.engine.reply import Event
+from espnet_speechgpt.errors import complain
 
 CLEAR = "/clear"
 _STARTS_AS_PATH = re.compile(r"(\.{0,2}|~\w*)/|[A-Za-z]:\\")

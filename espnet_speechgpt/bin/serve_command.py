@@ -6,9 +6,9 @@ import os
 import sys
 from importlib.util import find_spec
 
-from espnet_speechgpt.bin.parsing import add_alone, spellings
+from espnet_speechgpt.bin.parsing import add_alone, add_settings, given_settings
 from espnet_speechgpt.serve.address import KEY_VARIABLE, bind, url_of
-from espnet_speechgpt.serve.limits import Limits
+from espnet_speechgpt.serve.limits import ServerLimits
 from espnet_speechgpt.zoo.manifest import Sampling
 
 _EXTRA = ("fastapi", "gradio", "python_multipart", "uvicorn")
@@ -22,26 +22,24 @@ def add_command(commands: argparse._SubParsersAction, common: argparse.ArgumentP
     parser.add_argument(
         "--api-key", "--api_key", help=f"better set {KEY_VARIABLE}, which `ps` doesn't show"
     )
-    for name, field in Limits.model_fields.items():
-        meaning = f"{field.description} (default: {field.default})"
-        parser.add_argument(*spellings(name), default=field.default, help=meaning, metavar="N")
+    add_settings(parser, ServerLimits, defaults=True)
 
 
 def serve(args: argparse.Namespace) -> None:
-    limits = Limits.parse({name: getattr(args, name) for name in Limits.model_fields}, "serve")
+    limits = ServerLimits.parse(given_settings(args, ServerLimits), "serve")
     if not all(map(find_spec, _EXTRA)):
         raise ValueError('serving needs the serve extra: pip install "/path/to/checkout[serve]"')
     api_key = os.environ.get(KEY_VARIABLE) or None if args.api_key is None else args.api_key
     # torch's CPU kernels are built for each shape. Keeping 1024 took 0.8 GB.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
     with bind(args.host, args.port, api_key) as bound:
-        from espnet_speechgpt.inference.speechgpt import SpeechGPT
+        from espnet_speechgpt.engine.speechgpt import SpeechGPT
 
         model = SpeechGPT(args.model, args.device, args.precision)
         from espnet_speechgpt.serve.app import Server
         from espnet_speechgpt.serve.service import Service
 
-        sampling = {name: getattr(args, name) for name in Sampling.model_fields}
+        sampling = given_settings(args, Sampling)
         server = Server(Service(model, limits, args.voice, **sampling), api_key)
         bound.listen()
         url = url_of(bound)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from espnet_speechgpt.bin.errors import OneLineParser, user_facing
-from espnet_speechgpt.lm.store import TASKS, TokenStore
+from espnet_speechgpt.model.token_store import TASKS, TokenStore
 from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.prompt.template import Role
 from espnet_speechgpt.prompt.vocabulary import Vocabulary

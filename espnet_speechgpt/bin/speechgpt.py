@@ -4,11 +4,12 @@ import argparse
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from espnet_speechgpt.artefacts.whole import check_writable
+from espnet_speechgpt.artefacts.atomic import check_writable
 from espnet_speechgpt.bin import (
     data_commands,
     evaluate_command,
@@ -16,27 +17,17 @@ from espnet_speechgpt.bin import (
     serve_command,
     zoo_commands,
 )
-from espnet_speechgpt.bin.errors import OneLineParser, complain, user_facing
-from espnet_speechgpt.bin.parsing import spellings
+from espnet_speechgpt.bin.errors import OneLineParser, user_facing
+from espnet_speechgpt.bin.parsing import add_settings, given_settings
 from espnet_speechgpt.corpus.audio import WRITTEN_FORMATS
-from espnet_speechgpt.inference.reply import Reply, final_reply
+from espnet_speechgpt.engine.reply import Reply, final_replies
+from espnet_speechgpt.errors import complain
+from espnet_speechgpt.zoo.manifest import Sampling
 
 if TYPE_CHECKING:
-    from espnet_speechgpt.inference.speechgpt import SpeechGPT
+    from espnet_speechgpt.engine.speechgpt import SpeechGPT
 
 _OUTPUT = f"a {' or '.join(WRITTEN_FORMATS)} file"
-SAMPLING = {
-    "seed": (int, "the same seed gives the same reply; without one, each is drawn anew"),
-    "temperature": (float, "0 is greedy"),
-    "top_k": (int, "sample among this many tokens; 0 is all"),
-    "top_p": (float, "sample within this share of the probability"),
-    "max_length": (int, "tokens of the prompt and the reply together"),
-    "max_text_tokens": (int, "tokens in one transcript or answer"),
-    "max_answer_tokens": (int, "tokens in the answer alone"),
-    "max_history": (int, "tokens of earlier turns that the model is shown"),
-    "beam": (int, "transcripts kept while transcribing; 1 is greedy"),
-    "ctc_weight": (float, "0 to 1: the CTC side loss's say in a transcript"),
-}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -46,8 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
     common.add_argument("--voice", help="one of the model's voices")
     common.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     common.add_argument("--precision", choices=("auto", "float32", "bfloat16", "int8"))
-    for name, (kind, meaning) in SAMPLING.items():
-        common.add_argument(*spellings(name), type=kind, help=meaning, metavar="N")
+    add_settings(common, Sampling)
 
     parser = OneLineParser(prog="speechgpt", description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -63,8 +53,8 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--reply", choices=("speech", "text"), default="speech")
     sub.add_argument("-o", "--output", type=Path, help="default: reply.wav, or the next free name")
     sub.add_argument("--player", help="a command that plays a WAV stream, such as 'aplay -q'")
-    command("transcribe", transcribe, "write speech down").add_argument("files", nargs="+")
-    command("units", units, "print units and their durations").add_argument("files", nargs="+")
+    for each, meaning in (transcribe, "write speech down"), (units, "print units and durations"):
+        command(each.__name__, partial(_each_file, each), meaning).add_argument("files", nargs="+")
     for name, run, source, meaning in (
         ("synthesize", synthesize, "text", "speak a text"),
         ("resynthesize", resynthesize, "audio", "turn speech into units and back"),
@@ -81,13 +71,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def chat(model: "SpeechGPT", args: argparse.Namespace) -> None:
-    conversation = model.conversation(args.voice, **_sampling(args))
+    conversation = model.conversation(args.voice, **args.sampling)
 
     def ask(text: str | None, audio: Path | None, output: Path | None = None) -> None:
         events = conversation.stream(text, audio, args.reply)
         if args.player and args.reply == "speech":
             events = interactive.playing(events, args.player)
-        reply = final_reply(events if args.json else interactive.printing(events))
+        (reply,) = final_replies(events if args.json else interactive.printing(events))
         path = None
         if reply.audio is not None:
             path = output or _free_name(args.output or Path("reply.wav"))
@@ -101,25 +91,19 @@ def chat(model: "SpeechGPT", args: argparse.Namespace) -> None:
         ask(args.text, args.audio, args.output)
 
 
-def transcribe(model: "SpeechGPT", args: argparse.Namespace) -> None:
-    def one(path: str) -> None:
-        reply = model.transcribe(path, **_sampling(args))
-        _show(args, {"path": path, "text": reply.text}, _labelled(args, path, reply), reply)
-
-    _each_file(args, one)
+def transcribe(model: "SpeechGPT", args: argparse.Namespace, path: str) -> None:
+    reply = model.transcribe(path, **args.sampling)
+    _show(args, {"path": path, "text": reply.text}, _labelled(args, path, reply), reply)
 
 
-def units(model: "SpeechGPT", args: argparse.Namespace) -> None:
-    def one(path: str) -> None:
-        found = model.units(path)
-        plain = _labelled(args, path, " ".join(map(str, found.units)))
-        _show(args, {"path": path, **found._asdict()}, plain)
-
-    _each_file(args, one)
+def units(model: "SpeechGPT", args: argparse.Namespace, path: str) -> None:
+    result = model.units(path)
+    plain = _labelled(args, path, " ".join(map(str, result.units)))
+    _show(args, {"path": path, **result._asdict()}, plain)
 
 
 def synthesize(model: "SpeechGPT", args: argparse.Namespace) -> None:
-    _save(args, {"text": args.text}, model.synthesize(args.text, args.voice, **_sampling(args)))
+    _save(args, {"text": args.text}, model.synthesize(args.text, args.voice, **args.sampling))
 
 
 def resynthesize(model: "SpeechGPT", args: argparse.Namespace) -> None:
@@ -127,20 +111,16 @@ def resynthesize(model: "SpeechGPT", args: argparse.Namespace) -> None:
 
 
 def continue_speech(model: "SpeechGPT", args: argparse.Namespace) -> None:
-    reply = model.continue_speech(args.audio, args.voice, **_sampling(args))
+    reply = model.continue_speech(args.audio, args.voice, **args.sampling)
     _save(args, {"path": args.audio}, reply)
 
 
-def _sampling(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in SAMPLING}
-
-
-def _each_file(args: argparse.Namespace, run: Callable[[str], None]) -> None:
-    """One bad file doesn't stop the others, but it does fail the command."""
+def _each_file(run: Callable, model: "SpeechGPT", args: argparse.Namespace) -> None:
+    """Run a command on each file. A bad one fails the command, but doesn't stop the others."""
     failed = False
     for path in args.files:
         try:
-            run(path)
+            run(model, args, path)
         except ValueError as error:
             complain(error)
             failed = True
@@ -199,7 +179,8 @@ def main(argv: list[str] | None = None) -> None:
             args.run_alone(args)
             return
         _check_output(args)
-        from espnet_speechgpt.inference.speechgpt import SpeechGPT
+        args.sampling = given_settings(args, Sampling)
+        from espnet_speechgpt.engine.speechgpt import SpeechGPT
 
         args.run(SpeechGPT(args.model, args.device, args.precision), args)
 

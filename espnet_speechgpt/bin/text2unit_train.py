@@ -1,11 +1,6 @@
 """Train the text-to-unit generator. Running it again resumes."""
 
-from espnet_speechgpt.bin.errors import user_facing
-from espnet_speechgpt.cluster.lifetime import end_if_rank
+from espnet_speechgpt.bin.errors import run_task
 
 if __name__ == "__main__":
-    with user_facing():
-        from espnet_speechgpt.tasks.text2unit import TextToUnitTask
-
-        TextToUnitTask.main()
-    end_if_rank()
+    run_task("text2unit:TextToUnitTask")

@@ -25,7 +25,7 @@ def _ask(field: str) -> str:
 
 
 def parse_duration(text: str) -> float:
-    """`[days-][hours:]minutes:seconds`. Anything else, such as UNLIMITED, is for ever."""
+    """The seconds in `[days-][hours:]minutes:seconds`. Anything else is infinite."""
     days, _, clock = text.rpartition("-")
     parts = [days or "0", *["0"] * (2 - clock.count(":")), *clock.split(":")]
     if ":" not in clock or not all(map(str.isdecimal, parts)):

@@ -2,10 +2,9 @@
 
 import re
 import shlex
-import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import Self
 
 USAGE = "[--gpu N] [--mem M] [--num-threads N] [--max-jobs-run N] [JOB=a:b] LOG command..."
 _ARRAY = re.compile(r"([A-Za-z_]\w*)=(\d+(:\d+)?(,\d+(:\d+)?)*)")
@@ -23,7 +22,7 @@ class Request:
 
     @classmethod
     def parse(cls, argv: list[str]) -> Self:
-        """Beyond Kaldi's `JOB=a:b`, this takes lists such as `JOB=2,5:7`."""
+        """Parse a launcher's arguments. Beyond `JOB=a:b`, it takes lists such as `JOB=2,5:7`."""
         options, queue_words, name, indices = {}, [], None, [0]
         words = list(argv)
         while len(words) > 2:
@@ -53,7 +52,7 @@ class Request:
         return Path(self._fill(self.log_pattern, index))
 
     def command(self, index: int) -> str:
-        """For bash. Pipes and redirections act, and every other word stays one word."""
+        """One job's bash command. Pipes and redirections act, and other words are quoted."""
         words = (self._fill(word, index) for word in self.words)
         return " ".join(word if word in _OPERATORS else shlex.quote(word) for word in words)
 
@@ -76,8 +75,3 @@ def ranges(indices: list[int], to: str) -> str:
     present = set(indices)
     firsts, lasts = ([n for n in indices if n + step not in present] for step in (-1, 1))
     return ",".join(str(a) if a == b else f"{a}{to}{b}" for a, b in zip(firsts, lasts, strict=True))
-
-
-def refuse(error: Exception) -> NoReturn:
-    print(f"error: {error}", file=sys.stderr)
-    sys.exit(1)

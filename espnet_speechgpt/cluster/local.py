@@ -15,8 +15,9 @@ import sys
 import time
 from collections import deque
 
-from espnet_speechgpt.cluster.contract import Request, refuse
+from espnet_speechgpt.cluster.contract import Request
 from espnet_speechgpt.cluster.lifetime import catching, end_with_parent
+from espnet_speechgpt.errors import complain
 
 STARTED, ENDED = "# Started on ", "# Ended with status "
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -51,7 +52,7 @@ class _Array:
         return self._passed and not self._waiting
 
     def _pass_on(self, number: int) -> None:
-        """We stay until the jobs end: a queue kills what is left when its first process goes."""
+        """Send a signal on to the jobs. We outlive them: a queue would kill what is left."""
         self._ending |= number in ENDING
         for job in self._running.values():
             job.send_signal(signal.SIGTERM if number in ENDING else number)
@@ -85,7 +86,8 @@ def main(argv: list[str] | None = None) -> int:
     try:
         return 0 if _Array(Request.parse(sys.argv[1:] if argv is None else argv)).run() else 1
     except (ValueError, OSError) as error:
-        refuse(error)
+        complain(error)
+        return 1
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ class Follower:
 
 
 def cause_of_failure(path: Path, to_save_memory: str) -> str:
-    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    text = path.read_text(encoding="utf-8", errors="replace")
     text = text.rpartition(STARTED)[2]  # the last time that it ran
     lines = [line for line in text.splitlines() if not _AFTERMATH.search(line)]
     if own := [line for line in lines if line.startswith("error: ")]:

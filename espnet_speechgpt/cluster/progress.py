@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 PROGRESS = "[progress] "  # marks the lines of a job's log that the user should see
@@ -13,14 +14,19 @@ class Progress:
 
     def __init__(self, what: str, total: int, done: int = 0) -> None:
         self._what, self._total, self._first = what, total, done
-        self._started = self._reported = time.monotonic()
+        self._started = self.reported = time.monotonic()
 
     def report(self, done: int, note: str = "") -> None:
-        self._reported = time.monotonic()
-        pace = (self._reported - self._started) / max(1, done - self._first)
+        self.reported = time.monotonic()
+        pace = (self.reported - self._started) / max(1, done - self._first)
         left = timedelta(seconds=round(pace * (self._total - done)))
         log.info("%s%s %d/%d, %s left  %s", PROGRESS, self._what, done, self._total, left, note)
 
-    def now_and_then(self, done: int, seconds: float = 30) -> None:
-        if time.monotonic() - self._reported >= seconds:
-            self.report(done)
+
+def tracked[T](items: Iterable[T], what: str, total: int, job: int, jobs: int) -> Iterator[T]:
+    """Yield a job's items, and report its progress every half minute."""
+    progress = Progress(f"job {job} of {jobs}: {what}", total)
+    for done, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() - progress.reported >= 30:
+            progress.report(done)

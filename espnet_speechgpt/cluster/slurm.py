@@ -16,10 +16,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from espnet_speechgpt.cluster.contract import Request, ranges, refuse
+from espnet_speechgpt.cluster.contract import Request, ranges
 from espnet_speechgpt.cluster.lifetime import catching, end_with_parent
 from espnet_speechgpt.cluster.local import ENDED, ENDING
 from espnet_speechgpt.cluster.queue_config import queue_command
+from espnet_speechgpt.errors import complain
 
 CONFIG = "conf/slurm.conf"
 EXPORTED = "SPEECHGPT_EXPORTED"  # a job that has this variable has all of ours
@@ -60,7 +61,7 @@ def _call(*command: str, script: str = "") -> subprocess.CompletedProcess[str]:
 
 
 def _script(request: Request) -> str:
-    """In its slot, each job runs through the local launcher."""
+    """The batch script, which runs each job through the local launcher."""
     launcher = [sys.executable, "-m", "espnet_speechgpt.cluster.local", "--append", "true"]
     threads = '--num-threads "${SLURM_CPUS_PER_TASK:-$SLURM_CPUS_ON_NODE}"'
     index = f"{request.name}=$SLURM_ARRAY_TASK_ID" if request.name else ""
@@ -168,7 +169,8 @@ def main(argv: list[str] | None = None) -> int:
             return 1
         failed = {n: state for n, state in states.items() if not _passed(state, request.log(n))}
     except (ValueError, OSError) as error:
-        refuse(error)
+        complain(error)
+        return 1
     for index, state in sorted(failed.items()):
         print(f"a job failed ({state}): see {request.log(index)}", file=sys.stderr)
     return 1 if failed else 0

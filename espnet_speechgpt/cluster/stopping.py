@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from espnet_speechgpt.artefacts.whole import write_text
+from espnet_speechgpt.artefacts.atomic import write_text
 from espnet_speechgpt.cluster.lifetime import catching
 
 STOP_FILE = "SPEECHGPT_STOP_FILE"  # the environment variable that names it
@@ -16,7 +16,7 @@ SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 
 def receipt(stop_file: Path) -> Path:
-    """A trainer that has stopped leaves here how many steps it added."""
+    """The file in which a trainer that has stopped says how many steps it added."""
     return stop_file.with_suffix(".stopped")
 
 
@@ -25,7 +25,7 @@ class StopRequest:
     file: Path | None
     signalled: bool = False
 
-    def made(self) -> bool:
+    def is_set(self) -> bool:
         return self.signalled or (self.file is not None and self.file.exists())
 
     def confirm(self, steps_added: int) -> None:

@@ -35,10 +35,15 @@ def check_slot(slot: Slot) -> None:
 
 
 def submit(
-    slot: Slot, folder: Path, module: str, arguments: Sequence[object], jobs: int = 0
+    slot: Slot,
+    folder: Path,
+    module: str,
+    arguments: Sequence[object],
+    jobs: int = 0,
+    name: str = "",
 ) -> None:
     """Run `module`. With `jobs`, run it for each of that many shards that `folder` lacks."""
-    name = module.rpartition(".")[2]
+    name = name or module.rpartition(".")[2]  # of its logs
     pattern = str(folder / "log" / (f"{name}.{JOB}.log" if jobs else f"{name}.log"))
 
     def log_of(index: int) -> Path:
@@ -75,10 +80,10 @@ def _command(ticket: Ticket, indices: list[int], log_pattern: str) -> list[str]:
     elif ticket.jobs and not given & {"--num-threads", "--max-jobs-run"}:
         # So that a shard rounds the same when it is redone alone.
         command += ["--num-threads", str(thread_share(ticket.jobs))]
-    ours = slot.uses(*_OURS)
+    is_own = slot.uses(*_OURS)
     if ticket.jobs:  # Kaldi's take one range, in which the jobs of finished shards end at once
-        command.append(f"{JOB}={ranges(indices, ':') if ours else f'{indices[0]}:{indices[-1]}'}")
-    if not ours and re.search(r"[^\w@+=:,./-]", str(ticket.folder)):
+        command.append(f"{JOB}={ranges(indices, ':') if is_own else f'{indices[0]}:{indices[-1]}'}")
+    if not is_own and re.search(r"[^\w@+=:,./-]", str(ticket.folder)):
         raise ValueError(
             f"`{slot.launcher}` would hand {ticket.folder} to a shell unquoted: "
             "use folders without spaces or special characters"

@@ -78,8 +78,8 @@ def supervise(ticket: Ticket) -> int | str:
         if late:
             print(f"{PROGRESS}the job's time limit is near", flush=True)
         # A job that the user submitted is not ours to start again: its script may do anything.
-        ours = ticket.slot.is_queue and signal.SIGINT not in heard and not ticket.withdrawn()
-        if ours and allocation.is_running():
+        requeues = ticket.slot.is_queue and signal.SIGINT not in heard and not ticket.withdrawn()
+        if requeues and allocation.is_running():
             print(f"{PROGRESS}requeueing the job", flush=True)
             heard.clear()
             if allocation.requeue():

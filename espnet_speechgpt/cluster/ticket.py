@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 from uuid import uuid4
 
-from espnet_speechgpt.artefacts.whole import write_text
+from espnet_speechgpt.artefacts.atomic import write_text
 
 TICKETS = "jobs"  # in the folder that the jobs fill
 LOCAL = f"{shlex.quote(sys.executable)} -m espnet_speechgpt.cluster.local"
@@ -45,7 +45,7 @@ class Ticket:
 
     @classmethod
     def issue(cls, folder: Path, module: str, arguments: list[str], jobs: int, slot: Slot) -> Self:
-        """Any earlier ticket for `folder` is withdrawn."""
+        """Write a ticket for `folder`, and withdraw any earlier one."""
         for earlier in (folder / TICKETS).glob("*.json"):
             earlier.unlink(missing_ok=True)
         path = folder / TICKETS / f"{uuid4().hex[:8]}.json"

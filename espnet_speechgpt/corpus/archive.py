@@ -15,12 +15,12 @@ _LOCATION = re.compile(r"(.+):([0-9]+)")
 
 
 def split_location(location: str) -> tuple[str, int | None]:
-    found = _LOCATION.fullmatch(location)
-    return (found[1], int(found[2])) if found else (location, None)
+    match = _LOCATION.fullmatch(location)
+    return (match[1], int(match[2])) if match else (location, None)
 
 
 def read_entry(location: str) -> Any:
-    """An array, or (rate, samples)."""
+    """Read the array, or the (rate, samples), at `path:offset`."""
     path, offset = split_location(location)
     try:
         with Path(path).open("rb") as file:
@@ -38,7 +38,7 @@ def is_binary(path: Path) -> bool:
 
 
 def read_entries(path: Path) -> Iterator[tuple[str, Any]]:
-    """A binary archive in order. omniio's own loop garbles ids that aren't ASCII."""
+    """Yield a binary archive's (id, value). omniio's own loop garbles ids that aren't ASCII."""
     with path.open("rb") as file:
         try:
             while id := b"".join(takewhile(b" ".__ne__, iter(lambda: file.read(1), b""))):

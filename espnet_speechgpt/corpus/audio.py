@@ -15,12 +15,11 @@ import soundfile
 import soxr
 from numpy.typing import ArrayLike
 
-from espnet_speechgpt.artefacts.whole import whole_file
-from espnet_speechgpt.corpus.truncation import check_whole
+from espnet_speechgpt.artefacts.atomic import atomic_file
+from espnet_speechgpt.corpus.truncation import check_complete
 
-SAMPLE_RATE = 16000
-FRAME_SHIFT = 320  # samples between the encoder's frames
-FRAME_LENGTH = 400  # samples in one frame, and so in the shortest usable audio
+SAMPLE_RATE = 16000  # of stored audio and of replies. A tokenizer may resample to its own
+MIN_SAMPLES = 400  # 25 ms, the usual analysis window
 MAX_CHANNELS = 8
 INVERTED = -0.5  # the correlation of two channels, below which one is the other upside down
 LOUDEST_FLOAT = 16  # 24 dB over full scale
@@ -62,7 +61,7 @@ def load_audio(audio: Audio) -> np.ndarray:
 
 
 def decode_audio(file: BinaryIO, name: str, max_seconds: float = math.inf) -> np.ndarray:
-    """Decoding stops at `max_seconds`, as a small file can hold hours."""
+    """Decode a file of any format. It stops at `max_seconds`, as a small file can hold hours."""
     if not file.read(1):
         raise NoSpeech(f"{name}: the file is empty")
     try:
@@ -106,7 +105,7 @@ def _decode(
                 blocks.append(resampler.resample_chunk(channels.mean(axis=1)))
         if resampler:
             blocks.append(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
-        check_whole(file, container, seconds, name)
+        check_complete(file, container, seconds, name)
     return np.concatenate(blocks), _signs(products)
 
 
@@ -150,7 +149,7 @@ def _convert(given: Any, rate: Any) -> np.ndarray:
 
 
 def _from_integers(samples: np.ndarray) -> np.ndarray:
-    """A wide type often holds 16-bit or 24-bit values, so the values say what full scale is."""
+    """Scale integers to [-1, 1]. A wide type may hold 16-bit or 24-bit values."""
     signed = samples.dtype.kind == "i"
     peak = np.abs(samples, dtype=float).max(initial=0) / (1 if signed else 2)
     widths = [bits for bits in (16, 24, 32) if bits < 8 * samples.itemsize]
@@ -159,7 +158,7 @@ def _from_integers(samples: np.ndarray) -> np.ndarray:
 
 
 def _at_full_scale(samples: np.ndarray) -> np.ndarray:
-    """Floats that hold integers' values, as `astype(float)` leaves them, are scaled as those."""
+    """Scale down floats that hold integers' values, as `astype(float)` leaves them."""
     if (peak := max(samples.max(), -samples.min())) <= LOUDEST_FLOAT:
         return samples
     scales = (2.0**bits for bits in (15, 23, 31))
@@ -169,9 +168,9 @@ def _at_full_scale(samples: np.ndarray) -> np.ndarray:
 def checked(samples: np.ndarray, name: str) -> np.ndarray:
     if not np.isfinite(samples).all():
         raise ValueError(f"{name}: the samples include NaN or infinity")
-    if len(samples) < FRAME_LENGTH:
+    if len(samples) < MIN_SAMPLES:
         raise NoSpeech(
-            f"{name}: too short ({len(samples)} samples at 16 kHz; {FRAME_LENGTH} are needed)"
+            f"{name}: too short ({len(samples)} samples at 16 kHz; {MIN_SAMPLES} are needed)"
         )
     return samples
 
@@ -192,9 +191,5 @@ def write_audio(path: Path, samples: np.ndarray) -> None:
     kind, coding = WRITTEN_FORMATS.get(path.suffix.lower(), WRITTEN_FORMATS[".wav"])
     soundfile.write(encoded := io.BytesIO(), samples.clip(-1, 1), SAMPLE_RATE, coding, format=kind)
     is_device = path.exists() and not path.is_file()  # such as /dev/stdout, or a named pipe
-    with nullcontext(path) if is_device else whole_file(path) as target:
+    with nullcontext(path) if is_device else atomic_file(path) as target:
         target.write_bytes(encoded.getvalue())
-
-
-def count_frames(samples: int) -> int:
-    return (samples - FRAME_LENGTH) // FRAME_SHIFT + 1

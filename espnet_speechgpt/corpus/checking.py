@@ -19,7 +19,7 @@ MAX_OVERHANG = 0.5  # seconds that a segment may run past its recording, to be c
 EXAMPLES = 3
 
 
-class Limits(NamedTuple):
+class DurationLimits(NamedTuple):
     shortest: float = 0.0
     longest: float = math.inf
 
@@ -65,7 +65,7 @@ def by_recording(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
         yield [Entry(*fields) for _, fields in group]
 
 
-def examine(recording: list[Entry], limits: Limits) -> Iterator[Clip | Rejection]:
+def examine(recording: list[Entry], limits: DurationLimits) -> Iterator[Clip | Rejection]:
     try:
         samples = _decode(recording[0].source)
     except ValueError as error:
@@ -105,7 +105,9 @@ def _cut(samples: np.ndarray, times: str) -> np.ndarray:
     return checked(samples[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)], times)
 
 
-def _within(entry: Entry, samples: np.ndarray, limits: Limits) -> Iterator[Clip | Rejection]:
+def _within(
+    entry: Entry, samples: np.ndarray, limits: DurationLimits
+) -> Iterator[Clip | Rejection]:
     seconds = len(samples) / SAMPLE_RATE
     if not entry.speaker:
         yield Rejection(entry.id, "no speaker", "other utterances have one, and it has none")

@@ -36,7 +36,7 @@ class FormattedSet:
         return sum(self.speaker_seconds.values())
 
     def locate(self, listed: str) -> str:
-        """`wav.scp` has whole paths for other tools. We go by the name, so the set can move."""
+        """An entry's place in this folder, whatever path `wav.scp` has, so the set can move."""
         return str(self.folder / listed.rpartition("/")[2])
 
     def __iter__(self) -> Iterator[Utterance]:

@@ -56,7 +56,7 @@ def _audio_by_id(folder: Path) -> Iterable[tuple[str, tuple[str, str]]]:
 
 
 def resolve(source: str, folder: Path) -> str:
-    """A relative path starts at the working folder, as in Kaldi, or else at the directory or at
+    """Make a `wav.scp` path absolute: from the working folder, as in Kaldi, the directory, or
     the recipe that holds it."""
     path = split_location(source)[0]
     if not source or source.endswith("|") or Path(path).is_absolute():
@@ -66,7 +66,7 @@ def resolve(source: str, folder: Path) -> str:
 
 
 def write_directory(folder: Path, entries: Callable[[], Iterable[Entry]]) -> None:
-    """`entries` gives them in order of id, each time that it is called."""
+    """Write a data directory. Each call of `entries` must give them all, in order of id."""
     write_table(folder / "utt2spk", ((e.id, e.speaker) for e in entries()))
     write_table(folder / "text", ((e.id, e.text) for e in entries() if e.text))
     if not any(entry.times for entry in entries()):

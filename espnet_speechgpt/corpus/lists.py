@@ -52,7 +52,7 @@ def read_list(
 
 
 def read_columns(path: Path, names: dict[str, str]) -> Iterator[tuple[int, Row]]:
-    """A table that has a column for each role, under one of the role's `names`."""
+    """Yield (line, row) of a table with a column for each role, under one of its `names`."""
     lines = read_raw_lines(path)
     opening = list(islice(lines, TITLE_LINES))
     known = {role: [_plain(name) for name in listed.split()] for role, listed in names.items()}
@@ -93,12 +93,12 @@ def _find_roles(header: list[str], columns: Columns, place: str) -> dict[str, in
     shown = ", ".join(filter(None, header))
     roles = {}
     for role in NAMES:
-        found = _matching(header, role, columns)
-        if len(found) > 1:
-            both = " and ".join(header[index] for index in found)
+        matches = _matching(header, role, columns)
+        if len(matches) > 1:
+            both = " and ".join(header[index] for index in matches)
             raise ValueError(f"{place}: {both} could each be the {role}: add --columns {role}=NAME")
-        if found:
-            roles[role] = found[0]
+        if matches:
+            roles[role] = matches[0]
         elif columns.get(role):
             raise ValueError(f"{place}: there is no column {columns[role]!r} among: {shown}")
     if "audio" not in roles and "id" in roles:
@@ -174,10 +174,10 @@ def _find_start(
     for index, (_, line) in enumerate(lines):
         for delimiter in sorted(DELIMITERS, key=lambda d: d not in line):
             cells = _split_line(line, delimiter)
-            whole = len(cells) > 1 or not any(d in line for d in DELIMITERS)
-            if whole and any(map(is_audio, filter(None, cells))):
+            is_row = len(cells) > 1 or not any(d in line for d in DELIMITERS)
+            if is_row and any(map(is_audio, filter(None, cells))):
                 return index, delimiter, cells, False
-            if whole and any(_matching(cells, role, by_name) for role in ("audio", "id", "text")):
+            if is_row and any(_matching(cells, role, by_name) for role in ("audio", "id", "text")):
                 return index, delimiter, cells, True
     raise ValueError(
         f"{path}: found no header with a column such as `path` or `audio`, and no row that "
@@ -186,7 +186,7 @@ def _find_start(
 
 
 def _split_line(line: str, delimiter: str) -> list[str]:
-    """Spreadsheets quote cells, while corpora leave quotation marks as they were typed."""
+    """A line's cells. Quotation marks that don't parse as CSV are kept as text."""
     try:
         cells = next(csv.reader([line], delimiter=delimiter, strict=True, skipinitialspace=True))
     except csv.Error:

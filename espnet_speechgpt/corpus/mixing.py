@@ -41,6 +41,6 @@ class Mixture:
         return self._starts[-1]
 
     def locate(self, index: int) -> tuple[int, int]:
-        """Which set, and which of its items."""
+        """Return (the set that holds item `index`, the item's number in it)."""
         part = bisect_right(self._starts, index) - 1
         return part, (index - self._starts[part]) * self._sizes[part] // self.counts[part]

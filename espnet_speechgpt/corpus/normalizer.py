@@ -77,5 +77,5 @@ def _in_plain_digits(text: str) -> str:
     return _VULGAR_FRACTION.sub(lambda parts: f"{parts[1]} {_nfkc(parts[2])}".lstrip(), text)
 
 
-def _unless_punctuation(found: re.Match[str]) -> str:
-    return " " if not found["kept"] and unicodedata.category(found[0])[0] == "P" else found[0]
+def _unless_punctuation(match: re.Match[str]) -> str:
+    return " " if not match["kept"] and unicodedata.category(match[0])[0] == "P" else match[0]

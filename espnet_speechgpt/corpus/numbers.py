@@ -47,7 +47,7 @@ _ENGLISH_SYMBOLS = {
 
 @cache
 def base_language(code: str | None) -> str | None:
-    """`en`, for `en`, `en-GB` or `English`."""
+    """The two-letter code: `en` for `en`, `en-GB` or `English`."""
     name = re.split("[-_]", code or "")[0].lower()
     if len(name) <= 3:
         return name or None
@@ -56,17 +56,17 @@ def base_language(code: str | None) -> str | None:
 
 def spell_numbers(text: str, language: str | None) -> str:
     """The text as it is read aloud. In a language that has no rules, it stays as it is."""
-    speller = _speller(base_language(language))
-    return speller(text) if speller else text
+    verbalize = _verbalizer(base_language(language))
+    return verbalize(text) if verbalize else text
 
 
 @cache
-def _speller(language: str | None) -> "_Speller | None":
+def _verbalizer(language: str | None) -> "_Verbalizer | None":
     known = language in RbnfEngine.get_supported_languages() and babel.localedata.exists(language)
-    return _Speller(language) if language and known else None
+    return _Verbalizer(language) if language and known else None
 
 
-class _Speller:
+class _Verbalizer:
     def __init__(self, language: str) -> None:
         self._language, self._engine = language, RbnfEngine.for_language(language)
         self._english = language == "en"
@@ -79,7 +79,7 @@ class _Speller:
             + (r"|(?P<rank>\d{1,9})(?i:st|nd|rd|th)\b" if self._english else "")
             + (r"|(?<![\d/])(?P<above>\d)[/⁄](?P<below>\d|10)(?![\d/])" if self._english else "")
             + rf"|(?P<sign>{SIGN})?(?:(?P<before>{money}|(?<!\w)%(?=\d)) ?)?"
-            rf"(?P<whole>[1-9]\d{{0,2}}(?:[{group}\xa0\u202f]\d{{2,3}}){{0,4}}"
+            rf"(?P<integer>[1-9]\d{{0,2}}(?:[{group}\xa0\u202f]\d{{2,3}}){{0,4}}"
             rf"[{group}\xa0\u202f]\d{{3}}(?!\d)|\d+|(?<![\w.])(?=\.\d))"
             rf"(?:{point}(?P<fraction>\d+)(?!\d|{point}\d)|(?P<parts>(?:\.\d+){{2,}}))?"
             + (r"(?P<decade>(?<=0)['’]?s\b)?" if self._english else "")
@@ -110,21 +110,21 @@ class _Speller:
         return " " * before.isalnum() + words + " " * after.isalnum()
 
     def _amount(self, parts: dict[str, str]) -> str:
-        whole, fraction = re.sub(r"\D", "", parts["whole"]) or "0", parts["fraction"]
+        integer, fraction = re.sub(r"\D", "", parts["integer"]) or "0", parts["fraction"]
         symbol, scale = parts["before"] or parts["after"], parts.get("scale", "")
         if parts["parts"]:  # a date, a version or an address
-            return " ".join(map(self._digits, [whole, *parts["parts"].split(".")[1:]]))
+            return " ".join(map(self._digits, [integer, *parts["parts"].split(".")[1:]]))
         cents = 0
         if symbol in _CURRENCIES and len(fraction) == 2 and not scale:
             cents, fraction = int(fraction), ""
-        value = Decimal(f"{whole}.{fraction}")
-        is_bare = whole == parts["whole"] and not (fraction or symbol or scale or parts["sign"])
-        if self._english and is_bare and len(whole) == 4 and 1100 <= value < 2100:
+        value = Decimal(f"{integer}.{fraction}")
+        is_bare = integer == parts["integer"] and not (fraction or symbol or scale or parts["sign"])
+        if self._english and is_bare and len(integer) == 4 and 1100 <= value < 2100:
             words = self._words(int(value), FormatPurpose.YEAR)
         elif fraction:
-            words = self._decimal(whole, fraction)
+            words = self._decimal(integer, fraction)
         else:
-            words = self._digits(whole)
+            words = self._digits(integer)
         if parts.get("decade"):
             words = re.sub("y$", "ie", words) + "s"
         if parts["sign"]:
@@ -133,13 +133,13 @@ class _Speller:
         count = min(value * 1000 if scale else value, Decimal(10**MAX_DIGITS))  # for the plural
         return self._with_unit(words + scale, count, symbol, cents) if symbol else words + scale
 
-    def _decimal(self, whole: str, fraction: str) -> str:
-        """Digit by digit after the point, whose word is taken from "three point five"."""
+    def _decimal(self, integer: str, fraction: str) -> str:
+        """A decimal in words. That for the point is taken from "three point five"."""
         example, (three, five) = self._words(Decimal("3.5")), map(self._words, (3, 5))
         point = example.removeprefix(three).removesuffix(five).strip().replace("・", "点")
         if not (example.startswith(three) and example.endswith(five)):  # it says "five tenths"
-            return self._words(Decimal(f"{whole[:MAX_DIGITS]}.{fraction[:MAX_DIGITS]}"))
-        return " ".join([self._digits(whole), point, *(self._words(int(d)) for d in fraction)])
+            return self._words(Decimal(f"{integer[:MAX_DIGITS]}.{fraction[:MAX_DIGITS]}"))
+        return " ".join([self._digits(integer), point, *(self._words(int(d)) for d in fraction)])
 
     def _with_unit(self, words: str, count: Decimal, symbol: str, cents: int) -> str:
         if symbol in _UNITS:

@@ -38,7 +38,7 @@ def speech_pieces(samples: np.ndarray, seconds: float) -> list[Piece]:
     if not (stretches := _stretches(probabilities)):
         return []
     spans = [_with_margins(samples, *stretch) for stretch in stretches]
-    if spans[-1][1] - spans[0][0] <= _most_samples(seconds):
+    if spans[-1][1] - spans[0][0] <= _max_samples(seconds):
         spans = [(spans[0][0], spans[-1][1])]
     return [
         Piece(
@@ -51,7 +51,7 @@ def speech_pieces(samples: np.ndarray, seconds: float) -> list[Piece]:
 
 def split_audio(samples: np.ndarray, seconds: float) -> list[np.ndarray]:
     """All of a recording, in pieces of at most `seconds`: one if it fits, or cut at its pauses."""
-    if len(samples) <= _most_samples(seconds):
+    if len(samples) <= _max_samples(seconds):
         return [samples]
     stretches = _stretches(voice_probabilities(samples))
     pauses = [(stop + start) // 2 for (_, stop), (start, _) in pairwise(stretches)]
@@ -95,16 +95,16 @@ def _with_margins(samples: np.ndarray, start: int, stop: int) -> tuple[int, int]
     return max(start, int(first) - 1), min(stop, int(last) + 2)  # from zero to zero
 
 
-def _most_samples(seconds: float) -> float:
+def _max_samples(seconds: float) -> float:
     return max(seconds * SAMPLE_RATE, SHORTEST_STEPS * STEP)
 
 
 def _cuts(samples: np.ndarray, first: int, last: int, seconds: float) -> list[int]:
-    """From `first` to `last`, with the quietest moments between them if that is too long."""
+    """Cut points from `first` to `last`, at the quietest moments, at most `seconds` apart."""
     cuts = [first]
-    while last - cuts[-1] > _most_samples(seconds):
-        most = int(_most_samples(seconds))
-        start, stop = cuts[-1] + most // 4, min(cuts[-1] + most, last - most // 4)
+    while last - cuts[-1] > _max_samples(seconds):
+        longest = int(_max_samples(seconds))
+        start, stop = cuts[-1] + longest // 4, min(cuts[-1] + longest, last - longest // 4)
         steps = samples[start : stop - (stop - start) % STEP].reshape(-1, STEP)
         power = np.convolve(np.einsum("ij,ij->i", steps, steps), np.ones(3), "valid")
         cuts.append(start + (int(power.argmin()) + 1) * STEP + STEP // 2)

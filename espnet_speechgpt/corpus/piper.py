@@ -31,7 +31,7 @@ class PiperSpeaker:
         self._config = piper_tts.SynthesisConfig
 
     def speak(self, text: str, speed: float = 1.0, noise: float | None = None) -> np.ndarray:
-        """Less `noise` than the voice's own gives clearer and less varied sounds and timing."""
+        """Synthesise `text`. Less `noise` gives clearer and less varied sounds and timing."""
         config = self._config(length_scale=1 / speed, noise_scale=noise, noise_w_scale=noise)
         chunks = self._voice.synthesize(text, config)
         samples = np.concatenate([np.zeros(0, "f4"), *(c.audio_float_array for c in chunks)])

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from espnet_speechgpt.artefacts.atomic import atomic_file
 from espnet_speechgpt.corpus.text import check_decoded, open_text
 
 CHUNK = 1 << 20  # characters read at once
@@ -56,10 +57,10 @@ class _Window:
                 return self._text[self.position : self.position + 1]
 
     def pass_over(self, pattern: re.Pattern[str], wanted: str) -> None:
-        while not (found := pattern.search(self._text)):
+        while not (match := pattern.search(self._text)):
             if not self._read_more():
                 raise ValueError(f"{self._path}: expected {wanted}")
-        self.advance(found.end())
+        self.advance(match.end())
 
     def record(self) -> Any:
         while True:
@@ -89,3 +90,12 @@ class _Window:
         check_decoded(more, self._path, self.line + unparsed.count("\n"))
         self._text, self.position = unparsed + more, 0
         return True
+
+
+def write_records(path: Path, records: Iterable[Any]) -> int:
+    """Write JSON Lines, atomically. Returns how many."""
+    count = 0
+    with atomic_file(path) as partial, partial.open("w", encoding="utf-8") as file:
+        for count, record in enumerate(records, 1):  # noqa: B007
+            print(json.dumps(record, ensure_ascii=False), file=file)
+    return count

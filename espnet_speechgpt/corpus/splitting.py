@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from espnet_speechgpt.artefacts.artefact import Artefact
+from espnet_speechgpt.artefacts.atomic import point
 from espnet_speechgpt.artefacts.fingerprint import LENGTH, fingerprint
-from espnet_speechgpt.artefacts.whole import point
 from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID, Entry
 from espnet_speechgpt.corpus.kaldi import write_directory
 from espnet_speechgpt.corpus.sorting import SortedRows
 
 HELD_OUT_SHARE = 0.05  # of the training utterances, for each split that is made
-MOST_HELD_OUT = 2000
+MAX_HELD_OUT = 2000
 log = logging.getLogger(__name__)
 
 type Entries = Callable[[], Iterator[Entry]]  # in order of id, afresh at each call
@@ -43,16 +43,22 @@ def write_splits(
         counts[entry.split] += 1
     for split, digest in digests.items():
         made_from = {"entries": digest.hexdigest()[:LENGTH]}
-        prepared = Artefact(datadir / "prepared", prefix + split, 1, made_from)
-        if not prepared.done:
-            with prepared.building() as folder:
-                write_directory(folder, partial(_entries, final, split))
-        point(datadir / prepared.name, prepared.path)
-        log.info("%s: %d utterances", datadir / prepared.name, counts[split])
+        link, entries_of = datadir / (prefix + split), partial(_entries, final, split)
+        link_prepared(link, made_from, partial(write_directory, entries=entries_of))
+        log.info("%s: %d utterances", link, counts[split])
     for split in {TRAIN, VALID, TEST} - set(digests):
         link = datadir / (prefix + split)
         if link.is_symlink() and link.readlink().parent == Path("prepared"):
             link.unlink()  # it is an earlier corpus's
+
+
+def link_prepared(link: Path, made_from: dict[str, Any], fill: Callable[[Path], None]) -> None:
+    """Point `link` at a folder in `prepared/` beside it, which is filled unless it is there."""
+    prepared = Artefact(link.parent / "prepared", link.name, 1, made_from)
+    if not prepared.done:
+        with prepared.building() as folder:
+            fill(folder)
+    point(link, prepared.path)
 
 
 def _entries(rows: SortedRows, split: str | None = None) -> Iterator[Entry]:
@@ -62,7 +68,7 @@ def _entries(rows: SortedRows, split: str | None = None) -> Iterator[Entry]:
 
 @lru_cache(1024)
 def _person(speaker: str) -> str:
-    """`Ann` and `ann.` in one list are likely one person, so they stay on one side of a split."""
+    """A speaker's name without case or full stop: `Ann` and `ann.` are likely one person."""
     return unicodedata.normalize("NFKC", speaker).casefold().strip(".")
 
 
@@ -80,7 +86,7 @@ def _with_missing_splits(entries: Entries, share_speakers: bool) -> Iterator[Ent
     missing = [split for split in wanted if split not in splits]
     if not sizes or not missing:
         return entries()
-    target = min(MOST_HELD_OUT, max(1, round(HELD_OUT_SHARE * sizes.total())))
+    target = min(MAX_HELD_OUT, max(1, round(HELD_OUT_SHARE * sizes.total())))
     if len(sizes) > len(missing) and not share_speakers:
         moved = _hold_out_speakers(sizes, missing, target)
         if (share := sum(map(sizes.__getitem__, moved)) / sizes.total()) > 0.25:
@@ -108,8 +114,8 @@ def _hold_out_speakers(sizes: Counter[str], splits: list[str], target: int) -> d
             if sizes[speaker] <= room:
                 chosen.append(speaker)
                 room -= sizes[speaker]
-        most = max(1, len(sizes) // (len(splits) + 1))
-        for speaker in chosen[:most] or [min(left, key=sizes.__getitem__)]:
+        max_speakers = max(1, len(sizes) // (len(splits) + 1))
+        for speaker in chosen[:max_speakers] or [min(left, key=sizes.__getitem__)]:
             moved[speaker] = split
             del left[speaker]
     return moved

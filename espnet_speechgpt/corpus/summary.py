@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import batched
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
-from espnet_speechgpt.corpus.checking import Clip, Limits, Rejection, by_recording, examine
+from espnet_speechgpt.corpus.checking import Clip, DurationLimits, Rejection, by_recording, examine
 from espnet_speechgpt.corpus.entry import TEST, Entry
 
 
@@ -23,12 +23,12 @@ class Summary:
         return self.samples / SAMPLE_RATE
 
 
-def summarize(entries: Iterable[Entry], limits: Limits, threads: int) -> Summary:
+def summarize(entries: Iterable[Entry], limits: DurationLimits, threads: int) -> Summary:
     def measure(recording: list[Entry]) -> list[tuple[str, int, bool] | Rejection]:
         is_test = recording[0].split.startswith(TEST)  # those are never filtered by length
         return [
             (item.speaker, len(item.samples), item.transcribed) if isinstance(item, Clip) else item
-            for item in examine(recording, Limits() if is_test else limits)
+            for item in examine(recording, DurationLimits() if is_test else limits)
         ]
 
     summary = Summary()

@@ -2,7 +2,9 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from espnet_speechgpt.corpus.sorting import SortedRows
 from espnet_speechgpt.corpus.text import read_lines
@@ -79,3 +81,10 @@ class IndexedTable:
         with self._path.open("rb") as file:
             file.seek(self._offsets[index])
             return _split(file.readline().decode().rstrip("\n"))[1]
+
+
+@contextmanager
+def writing_tables(folder: Path, *names: str) -> Iterator[list[TextIO]]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        yield [stack.enter_context((folder / name).open("w", encoding="utf-8")) for name in names]

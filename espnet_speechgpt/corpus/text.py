@@ -9,13 +9,13 @@ _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
 def open_text(path: Path) -> TextIO:
-    """Bytes that aren't UTF-8 pass, so that `check_decoded` can give their line."""
+    """Open as UTF-8, letting other bytes pass, so that `check_decoded` can give their line."""
     return path.open(encoding="utf-8-sig", errors="surrogateescape")
 
 
 def check_decoded(text: str, path: Path, first_line: int) -> None:
-    if found := _UNDECODED.search(text):
-        line = first_line + text.count("\n", 0, found.start())
+    if match := _UNDECODED.search(text):
+        line = first_line + text.count("\n", 0, match.start())
         cause = "it has NUL bytes" if "\0" in text else "it is in another encoding"
         raise ValueError(f"{path}:{line}: not UTF-8 text ({cause}); save it as UTF-8")
 

@@ -14,10 +14,10 @@ _STATING = ("aiff", "au", "flac", "nistsphere", "wav", "mov", "matroska")
 _MAX_CHUNKS = 100  # before a WAV file's samples
 
 
-def check_whole(
+def check_complete(
     file: BinaryIO, container: av.container.InputContainer, seconds: float, name: str
 ) -> None:
-    """`seconds` is how much was decoded."""
+    """Refuse a file that gave far fewer `seconds` than its header states."""
     kind, stream = container.format.name.partition(",")[0], container.streams.audio[0]
     stated = float((stream.duration or 0) * (stream.time_base or 0))
     if kind == "matroska" and len(container.streams) == 1:
@@ -31,7 +31,7 @@ def check_whole(
 
 
 def _share_of_wav(file: BinaryIO) -> float:
-    """Of the bytes that its header states. FFmpeg puts the file's own size in their place."""
+    """The share of its stated bytes that a WAV file has. FFmpeg doesn't tell."""
     size, place = file.seek(0, os.SEEK_END), 12
     file.seek(0)
     if file.read(4) != b"RIFF":

@@ -58,7 +58,7 @@ def _detect(steps: np.ndarray, gain: float, lead: int) -> np.ndarray:
 
 @cache
 def _thread() -> ThreadPoolExecutor:
-    """The detector has a state, and OpenMP settings of its own, which each thread keeps apart."""
+    """The one thread that runs the detector, which has a state and OpenMP settings of its own."""
     return ThreadPoolExecutor(1, "voice")
 
 

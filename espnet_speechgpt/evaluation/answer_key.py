@@ -19,23 +19,23 @@ class AnswerKey:
     ) -> None:
         self._normalize = normalize
         # For each question, its answers after each history.
-        self._found: dict[str, dict[tuple[Exchange, ...], list[str]]] = {
+        self._answers: dict[str, dict[tuple[Exchange, ...], list[str]]] = {
             normalize(text): defaultdict(list) for text in asked
         }
         for dialogue in dialogues:
             for number, (question, answer) in enumerate(dialogue):
-                if (by_history := self._found.get(normalize(question))) is not None:
+                if (by_history := self._answers.get(normalize(question))) is not None:
                     by_history[tuple(dialogue[:number])].append(answer)
 
     def opens(self, question: str) -> bool:
-        return () in self._found[self._normalize(question)]
+        return () in self._answers[self._normalize(question)]
 
     def follows_up(self, question: str) -> bool:
         """Whether it is only ever asked after other turns."""
-        return bool(self._found[self._normalize(question)]) and not self.opens(question)
+        return bool(self._answers[self._normalize(question)]) and not self.opens(question)
 
     def case(self, question: str, number: int) -> Case:
-        """Recordings of one follow-up take its histories in turn, by their `number`."""
-        by_history = self._found[self._normalize(question)]
+        """A question's history and right answers. `number` picks among a follow-up's histories."""
+        by_history = self._answers[self._normalize(question)]
         history = () if self.opens(question) else list(by_history)[number % len(by_history)]
         return Case(history, list(dict.fromkeys(by_history[history])))

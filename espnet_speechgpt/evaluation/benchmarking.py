@@ -8,11 +8,13 @@ from pathlib import Path
 from espnet_speechgpt.cluster.progress import PROGRESS
 from espnet_speechgpt.corpus.audio import load_audio
 from espnet_speechgpt.corpus.mixing import spread
+from espnet_speechgpt.engine import likelihood
+from espnet_speechgpt.engine.answering import Question, answer
+from espnet_speechgpt.engine.engine import BATCH_SIZE, Engine
+from espnet_speechgpt.engine.reply import final_replies
+from espnet_speechgpt.engine.synthesis import Voice
 from espnet_speechgpt.evaluation.benchmarks import Item, read_items
 from espnet_speechgpt.evaluation.settings import BenchmarkOrders
-from espnet_speechgpt.inference import likelihood
-from espnet_speechgpt.inference.answering import Question, answer_all
-from espnet_speechgpt.inference.engine import BATCH_SIZE, Engine
 from espnet_speechgpt.prompt.conversation import Task
 
 _NEEDS = {"answer_in_text": Task.SPEECH_TO_TEXT, "answer_in_speech": Task.SPEECH_TO_SPEECH}
@@ -44,8 +46,8 @@ class BenchmarkDecoder:
             asked = [Question(clip=load_audio(item.recordings["audio"])) for item in batch.values()]
             for measure in measures:
                 spoken = measure == "answer_in_speech"
-                voice = engine.folder.voice_index(manifest.voice) if spoken else None
-                replies = answer_all(engine, asked, voice, manifest.sampling)
+                voice = Voice(engine.folder.voice_index(None), None) if spoken else None
+                replies = final_replies(answer(engine, asked, voice, manifest.sampling))
                 for (number, item), reply in zip(batch.items(), replies, strict=True):
                     record = {"id": item.id, "question": item.texts["question"], "text": reply.text}
                     record |= {"contains": item.texts["answer"], "transcript": reply.transcript}
@@ -55,7 +57,7 @@ class BenchmarkDecoder:
                     yield measure, number, record | {"finish_reason": reply.finish_reason}
 
     def _pairs(self, batches: list[Numbered]) -> Iterator[Line]:
-        """Benchmarks differ in whether a longer recording may be less likely for its length."""
+        """Each pair's NLL margin, both in total and for each unit, as benchmarks differ in that."""
         engine = self._engine
         engine.require(Task.CONTINUATION)
         for number, item in (entry for batch in batches for entry in batch.items()):
@@ -72,5 +74,5 @@ class BenchmarkDecoder:
             if batches and (folder or measure == "text_after"):
                 runner = self._engine.runner_of(folder) if folder else self._engine.runner
                 for number, item in (entry for batch in batches for entry in batch.items()):
-                    surprise = likelihood.of_text(runner, item.texts["text"])
-                    yield measure, number, {"id": item.id, **surprise._asdict()}
+                    nll = likelihood.of_text(runner, item.texts["text"])
+                    yield measure, number, {"id": item.id, **nll._asdict()}

@@ -43,7 +43,7 @@ def read_items(kind: Kind, path: Path) -> list[Item]:
 def _item(row: dict[str, str], number: int, path: Path, files: Files) -> Item:
     recordings = {}
     for role in filter(row.__contains__, _AUDIO):
-        if not (found := files.find(row[role], path.parent)):
+        if not (located := files.find(row[role], path.parent)):
             raise ValueError(f"{path}:{number}: can't find the recording {row[role]}")
-        recordings[role] = Path(found)
+        recordings[role] = Path(located)
     return Item(" / ".join(row[role] for role in recordings), row, recordings)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from html import escape
 
 WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN = 420, 200, 54, 34, 10
-MOST_POINTS = 300
+MAX_POINTS = 300
 
 type Curve = Sequence[tuple[float, float]]
 
 
 def curves(named: dict[str, Curve], x_title: str, logarithmic: bool = False) -> str:
-    """Each name is its curve's CSS class. One of a few points gets dots."""
+    """A line chart as SVG. A curve's name is its CSS class, and a short curve gets dots."""
     scale = math.log10 if logarithmic else float
     usable = {
         name: [(x, scale(y)) for x, y in curve if math.isfinite(y) and (y > 0 or not logarithmic)]
@@ -25,9 +25,8 @@ def curves(named: dict[str, Curve], x_title: str, logarithmic: bool = False) -> 
 
     def place(x: float, y: float) -> tuple[float, float]:
         across = LEFT + x / right * (WIDTH - LEFT - 2 * MARGIN)
-        return round(across, 1), round(
-            MARGIN + (1 - (y - low) / span) * (HEIGHT - BOTTOM - MARGIN), 1
-        )
+        down = MARGIN + (1 - (y - low) / span) * (HEIGHT - BOTTOM - MARGIN)
+        return round(across, 1), round(down, 1)
 
     parts = []
     for share in (0, 0.5, 1):
@@ -39,7 +38,7 @@ def curves(named: dict[str, Curve], x_title: str, logarithmic: bool = False) -> 
         parts.append(_centred(x, HEIGHT - BOTTOM + 16, f"{share * right:.0f}"))
     parts.append(_centred((LEFT + WIDTH) / 2 - MARGIN, HEIGHT - 2, x_title))
     for name, curve in usable.items():
-        placed = [place(*point) for point in curve[:: len(curve) // MOST_POINTS + 1]]
+        placed = [place(*point) for point in curve[:: len(curve) // MAX_POINTS + 1]]
         line = " ".join(f"{x},{y}" for x, y in placed)
         parts.append(f'<polyline class="{name}" points="{line}"/>')
         dots = placed if len(placed) < 20 else []

@@ -32,7 +32,7 @@ class Comparer:
         return self._answer_words(text) == self._answer_words(answer)
 
     def holds(self, text: str, answer: str) -> bool:
-        """As whole words and whole numbers: "no" is not in "Norway", nor "5" in "3.5"."""
+        """Whether `text` has `answer` as full words: "no" is not in "Norway", nor "5" in "3.5"."""
         if self._whispers:
             return _is_part(self._answer_words(answer), self._answer_words(text))
         # Spelled out, 3.5 would hold a five, so the text's numbers are only ever matched whole.
@@ -44,7 +44,7 @@ class Comparer:
         )
 
     def _answer_words(self, text: str) -> list[str]:
-        """Whisper's normaliser drops what is in brackets, which in an answer counts."""
+        """An answer's normalised words, with those in brackets, which Whisper's would drop."""
         if not self._whispers:
             return split_words(self.normalize(text))
         return self._as_whisper(self._normalizer.replaced(text).translate(_BRACKETS)).split()

@@ -2,27 +2,28 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import batched
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from espnet_speechgpt.cluster.progress import PROGRESS
 from espnet_speechgpt.corpus.formatted import FormattedSet, Utterance
 from espnet_speechgpt.corpus.mixing import spread
+from espnet_speechgpt.corpus.tables import read_table
+from espnet_speechgpt.engine import likelihood
+from espnet_speechgpt.engine.answering import Question, answer
+from espnet_speechgpt.engine.engine import BATCH_SIZE, Engine
+from espnet_speechgpt.engine.reply import Reply, final_replies
+from espnet_speechgpt.engine.synthesis import Voice, resynthesize, synthesize
+from espnet_speechgpt.engine.transcription import transcribe
 from espnet_speechgpt.evaluation.answer_key import AnswerKey
-from espnet_speechgpt.evaluation.settings import Counts
-from espnet_speechgpt.inference import likelihood
-from espnet_speechgpt.inference.answering import Question, answer_all
-from espnet_speechgpt.inference.engine import BATCH_SIZE, Engine
-from espnet_speechgpt.inference.reply import Reply
-from espnet_speechgpt.instruct.dialogues import Dialogue
-from espnet_speechgpt.instruct.wordings import Wordings
+from espnet_speechgpt.evaluation.settings import TestSetOrders
+from espnet_speechgpt.instruct.dialogues import read_dialogues
 from espnet_speechgpt.prompt.conversation import CHAIN_TASKS, Task
-
-if TYPE_CHECKING:
-    from espnet_speechgpt.text2unit.generator import Generator
+from espnet_speechgpt.text2unit.generator import Generator
 
 _NEEDS = {
     "transcribe": Task.ASR,
@@ -46,21 +47,16 @@ class _Item(NamedTuple):
 
 
 class SetDecoder:
-    def __init__(
-        self,
-        engine: Engine,
-        corpus: FormattedSet,
-        transcripts: dict[str, str],
-        dialogues: Iterable[Dialogue],
-        wordings: Wordings,
-        generator: "Generator | None" = None,
-    ) -> None:
-        self._engine, self._manifest = engine, engine.manifest
-        self._generator, self._normalize = generator, engine.manifest.normalizer.spoken
+    def __init__(self, engine: Engine, orders: TestSetOrders, folder: Path, device: str) -> None:
+        self._engine, self._manifest, self._folder = engine, engine.manifest, folder
+        self._generator = orders.text2unit and Generator(orders.text2unit, device, orders.beam)
+        self._counts, wordings = orders.counts, orders.wordings
+        transcripts, skip_bad = read_table(orders.text), orders.skip_bad_records
+        dialogues = (d for path in orders.dialogues for d in read_dialogues(path, skip_bad))
         self._voice = engine.folder.voice_index(engine.manifest.voice)
-        utterances = {utterance.id: utterance for utterance in corpus}
+        utterances = {utterance.id: utterance for utterance in FormattedSet(orders.audio)}
         self._items = [_Item(id, text, utterances.get(id)) for id, text in transcripts.items()]
-        self._key = AnswerKey(dialogues, transcripts.values(), self._normalize)
+        self._key = AnswerKey(dialogues, transcripts.values(), self._manifest.normalizer.spoken)
         self._instructions = {
             "transcribe": [self._manifest.instructions[Task.ASR]],
             "transcribe_new_instructions": wordings.asr_held_out,
@@ -68,22 +64,20 @@ class SetDecoder:
             "synthesize_new_instructions": wordings.tts_held_out,
         }
 
-    def run(
-        self, counts: Counts, folder: Path, job: int = 1, jobs: int = 1
-    ) -> Iterator[tuple[str, int, dict]]:
-        """This job's records, each after its measure and its place there.
+    def run(self, job: int, jobs: int) -> Iterator[tuple[str, int, dict]]:
+        """Yield this job's (measure, number within it, record).
 
         Whole batches are dealt out, so the number of jobs doesn't change a result.
         """
         first = 0  # the job that gets a measure's first batch
-        for measure, count in counts.model_dump().items():
+        for measure, count in self._counts.model_dump().items():
             eligible = self._eligible(measure)
             items = [eligible[index] for index in spread(len(eligible), count)]
             batches = list(batched(enumerate(items), BATCH_SIZE))
             if items:
                 log.info("%s%s: %d utterances", PROGRESS, measure, len(items))
             for batch in batches[(job - 1 - first) % jobs :: jobs]:
-                for number, record in self._records(measure, dict(batch), folder):
+                for number, record in self._records(measure, dict(batch)):
                     yield measure, number, record
             # Otherwise a clip stays with one job, which remembers its units.
             first += len(batches) if len(batches) < jobs else 0
@@ -101,9 +95,7 @@ class SetDecoder:
             return [item for item in self._items if is_asked(item.text)]
         return [item for item in self._items if item.utterance and item.text]
 
-    def _records(
-        self, measure: str, items: dict[int, _Item], folder: Path
-    ) -> Iterator[tuple[int, dict]]:
+    def _records(self, measure: str, items: dict[int, _Item]) -> Iterator[tuple[int, dict]]:
         if measure in ("unit_perplexity", "codebook"):
             yield from ((number, self._of_units(measure, item)) for number, item in items.items())
             return
@@ -124,7 +116,7 @@ class SetDecoder:
                 record |= {"reference": reply.text} if measure == "chat" else written
             if reply.audio is not None:
                 record["audio"] = f"{measure}/{number}.wav"
-                reply.save(folder / record["audio"])
+                reply.save(self._folder / record["audio"])
             yield number, record | {"finish_reason": reply.finish_reason}
 
     def _of_units(self, measure: str, item: _Item) -> dict:
@@ -135,10 +127,10 @@ class SetDecoder:
 
     def _replies(
         self, measure: str, items: dict[int, _Item], instructions: list[str]
-    ) -> list[Reply]:
+    ) -> Iterable[Reply]:
         engine, sampling, batch = self._engine, self._manifest.sampling, items.values()
         if measure.startswith("synthesize"):
-            return engine.synthesize([i.text for i in batch], instructions, self._voice, sampling)
+            return synthesize(engine, [i.text for i in batch], instructions, self._voice, sampling)
         if self._generator and measure == "text2unit":
             return [
                 Reply(audio=engine.vocode([units], self._voice))
@@ -148,16 +140,16 @@ class SetDecoder:
             ]
         clips = [item.samples() for item in batch]
         if measure.startswith("transcribe"):
-            return engine.transcribe(clips, instructions, sampling)
+            return transcribe(engine, clips, instructions, sampling)
         if _NEEDS.get(measure) in CHAIN_TASKS:
             questions = [
                 Question(None, clip, self._key.case(item.text, number).history)
                 for clip, (number, item) in zip(clips, items.items(), strict=True)
             ]
-            voice = self._voice if measure == "chat" else None
-            return answer_all(engine, questions, voice, sampling)
+            voice = Voice(self._voice, None) if measure == "chat" else None
+            return final_replies(answer(engine, questions, voice, sampling))
         if measure == "resynthesize":
-            return list(map(engine.resynthesize, clips, map(self._own_voice, batch)))
+            return map(partial(resynthesize, engine), clips, map(self._own_voice, batch))
         return [Reply(audio=clip) for clip in clips]
 
     def _own_voice(self, item: _Item) -> int:

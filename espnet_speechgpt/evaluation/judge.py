@@ -13,7 +13,7 @@ from transformers import (
     WhisperProcessor,
 )
 
-from espnet_speechgpt.artefacts.pretrained import load_pretrained
+from espnet_speechgpt.artefacts.pretrained import load_pretrained, locator
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.pauses import split_audio
 from espnet_speechgpt.devices import pick_device, pick_dtype
@@ -27,15 +27,17 @@ BATCH_SIZE = 8
 def _attend_by_products(
     module: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: Any, **options: Any
 ) -> Any:
-    """Without a mask, plain products are several times faster than a CPU's flash kernel."""
+    """Attention by matrix products, which on a CPU beat the flash kernel if there is no mask."""
     if module.is_causal or mask is not None:
         return AttentionInterface()["sdpa"](module, q, k, v, mask, **options)
     q = q * options["scaling"]
     pairs = zip(
         *(each.flatten(0, 1).split(max(1, 1500 // q.shape[2])) for each in (q, k, v)), strict=True
     )
-    mixed = torch.cat([(asking @ keys.mT).softmax(-1) @ values for asking, keys, values in pairs])
-    return mixed.view(q.shape).transpose(1, 2), None
+    output = torch.cat(
+        [(queries @ keys.mT).softmax(-1) @ values for queries, keys, values in pairs]
+    )
+    return output.view(q.shape).transpose(1, 2), None
 
 
 class Judge:
@@ -48,7 +50,7 @@ class Judge:
             AttentionInterface.register("by_products", _attend_by_products)
             AttentionMaskInterface.register("by_products", AttentionMaskInterface()["sdpa"])
             self._model.set_attn_implementation("by_products")
-        self._processor = WhisperProcessor.from_pretrained(settings.model, trust_remote_code=False)
+        self._processor = WhisperProcessor.from_pretrained(**locator(settings.model))
         config = self._model.generation_config
         multilingual = getattr(config, "is_multilingual", False)
         self._task = {"language": language, "task": "transcribe"} if multilingual else {}
@@ -56,11 +58,11 @@ class Judge:
     def transcribe(self, clips: Sequence[np.ndarray]) -> list[str]:
         groups = [split_audio(clip, WINDOW_SECONDS) if len(clip) else [] for clip in clips]
         batches = batched((piece for group in groups for piece in group), BATCH_SIZE)
-        texts = (text for batch in batches for text in self._hear(list(batch)))
+        texts = (text for batch in batches for text in self._transcribe_batch(list(batch)))
         return [" ".join(islice(texts, len(group))) for group in groups]
 
     @torch.inference_mode()
-    def _hear(self, pieces: list[np.ndarray]) -> list[str]:
+    def _transcribe_batch(self, pieces: list[np.ndarray]) -> list[str]:
         inputs = self._processor(pieces, sampling_rate=SAMPLE_RATE, return_tensors="pt")
         limits = [16 + TOKENS_PER_SECOND * len(piece) // SAMPLE_RATE for piece in pieces]
         features = inputs.input_features.to(self._model.device, self._model.dtype)

@@ -32,7 +32,7 @@ def edits(reference: str, hypothesis: str, split: Callable[[str], list[str]]) ->
 
 
 def ratio(parts: Parts) -> Score | None:
-    """With its interval, from drawing the items again. None if there is nothing to divide by."""
+    """The ratio of the two sums, with its bootstrap interval. None if the lower sum is 0."""
     table, rng = np.array(parts, float).reshape(-1, 2), np.random.default_rng(0)
     above, below = table.sum(0)
     if not below:

@@ -20,7 +20,7 @@ from espnet_speechgpt.evaluation.report import TITLES, Report
 from espnet_speechgpt.evaluation.scoring import Record, parts_of
 
 EXAMPLES = 3  # of the best, and of the worst
-MOST_SECONDS = 20  # of one player
+MAX_SECONDS = 20  # of one player
 _FIELDS = {
     "question": "asked",
     "transcript": "heard",
@@ -59,10 +59,8 @@ def render(
     ]
     body += _section("Examples", "The worst and the best of each measure.", "".join(examples))
     settings = escape(json.dumps(report.settings, indent=2, ensure_ascii=False))
-    body += [
-        "<h2>Settings</h2>",
-        f"<details><summary>All of them</summary><pre>{settings}</pre></details>",
-    ]
+    body.append("<h2>Settings</h2>")
+    body.append(f"<details><summary>All of them</summary><pre>{settings}</pre></details>")
     style = Path(__file__).with_name("report.css").read_text()
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>Results</title>'
@@ -102,15 +100,15 @@ def _training_charts(trainings: dict[str, Path]) -> Iterator[tuple[str, str]]:
         if not (folder / "tensorboard").is_dir():
             continue
         events = EventAccumulator(str(folder / "tensorboard")).Reload()
-        found: dict[str, dict[str, Curve]] = {}
+        losses: dict[str, dict[str, Curve]] = {}
         for tag in events.Tags()["scalars"]:
             part, loss = tag.split("/")
             if loss.startswith("loss"):
-                found.setdefault(loss, {})[part] = [(e.step, e.value) for e in events.Scalars(tag)]
+                losses.setdefault(loss, {})[part] = [(e.step, e.value) for e in events.Scalars(tag)]
         # A model's whole loss, or else the parts of a GAN's that tell how good it is.
-        for loss in ["loss"] if "loss" in found else ("loss_mel", "loss_duration"):
+        for loss in ["loss"] if "loss" in losses else ("loss_mel", "loss_duration"):
             title = f"{name}: {loss.removeprefix('loss_')}"
-            yield title, curves(found.get(loss, {}), "step", logarithmic=True)
+            yield title, curves(losses.get(loss, {}), "step", logarithmic=True)
 
 
 def _codebook_charts(sets: dict[str, SetFiles], num_units: int) -> Iterator[tuple[str, str]]:
@@ -142,7 +140,7 @@ def _examples(title: str, records: list[Record], files: SetFiles, comparer: Comp
 
 
 def _texts(record: Record) -> str:
-    """A spoken answer's reference is its own text, and only speech has a judge."""
+    """A record's texts as HTML, without those that would only repeat another."""
     skipped = {"reference"} if "question" in record else set()
     skipped |= {"text"} if "audio" in record and "question" not in record else set()
     skipped |= set() if "audio" in record else {"hypothesis"}
@@ -157,8 +155,7 @@ def _texts(record: Record) -> str:
 def _player(samples: np.ndarray | None) -> str:
     if samples is None:
         return ""
-    soundfile.write(
-        file := io.BytesIO(), samples[: MOST_SECONDS * SAMPLE_RATE], SAMPLE_RATE, format="MP3"
-    )
+    file, samples = io.BytesIO(), samples[: MAX_SECONDS * SAMPLE_RATE]
+    soundfile.write(file, samples, SAMPLE_RATE, format="MP3")
     source = f"data:audio/mpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
     return f'<audio controls preload="metadata" src="{source}"></audio>'

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from espnet_speechgpt.artefacts.atomic import write_text
 from espnet_speechgpt.artefacts.versioned import write_versioned
-from espnet_speechgpt.artefacts.whole import write_text
 from espnet_speechgpt.corpus.normalizer import Normalizer
 from espnet_speechgpt.evaluation.comparing import Comparer
 from espnet_speechgpt.evaluation.metrics import CONFIDENCE, RESAMPLES
@@ -55,7 +55,7 @@ class Report:
     def read(
         cls, model: str, judge: str, settings: dict[str, Any], folders: dict[str, Path]
     ) -> Self:
-        """From each set's score folder."""
+        """Gather the scores from each set's score folder."""
         sets = {name: json.loads((folder / SCORES).read_text()) for name, folder in folders.items()}
         bootstrap = {"resamples": RESAMPLES, "confidence": CONFIDENCE}
         return cls(model, judge, settings | {"bootstrap": bootstrap}, sets)

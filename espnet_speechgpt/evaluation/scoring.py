@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import soundfile
 
 from espnet_speechgpt.cluster.progress import PROGRESS
+from espnet_speechgpt.corpus.records import write_records
 from espnet_speechgpt.evaluation.comparing import Comparer
 from espnet_speechgpt.evaluation.metrics import METRICS, Parts, edits, ratio
 from espnet_speechgpt.evaluation.report import SCORES
@@ -44,14 +45,13 @@ def score_set(
                 clips = [soundfile.read(decoded / r["audio"], dtype="float32")[0] for r in batch]
                 for record, heard in zip(batch, judge().transcribe(clips), strict=True):
                     record["hypothesis"] = heard
-        lines = [json.dumps(record, ensure_ascii=False) + "\n" for record in records]
-        (folder / path.name).write_text("".join(lines), encoding="utf-8")
+        write_records(folder / path.name, records)
         scores[path.stem] = summarize(records, comparer, metrics)
     (folder / SCORES).write_text(json.dumps(scores, indent=2))
 
 
 def summarize(records: list[Record], comparer: Comparer, metrics: Sequence[str]) -> Record:
-    """Rates are in percent. Each score's interval is under `intervals`."""
+    """A measure's scores, with rates in percent, and their intervals under `intervals`."""
     summary: Record = {"utterances": len(records)}
     if "finish_reason" in records[0]:
         summary["cut_short"] = sum(record["finish_reason"] != "stop" for record in records)
@@ -62,7 +62,7 @@ def summarize(records: list[Record], comparer: Comparer, metrics: Sequence[str])
         summary["perplexity"] = math.exp(-sum(share * math.log(share) for share in shares))
     each, intervals = [parts_of(record, comparer, metrics) for record in records], {}
     for name in each[0]:
-        parts: Parts = [found[name] for found in each]
+        parts: Parts = [added[name] for added in each]
         shown = math.exp if name == "perplexity" else lambda share: 100 * share
         value, *interval = map(shown, score) if (score := ratio(parts)) else [None]
         summary[name], intervals[name] = value, interval or None
@@ -72,7 +72,7 @@ def summarize(records: list[Record], comparer: Comparer, metrics: Sequence[str])
 def parts_of(
     record: Record, comparer: Comparer, metrics: Sequence[str]
 ) -> dict[str, tuple[float, float]]:
-    """What one record adds to each score. Its keys say which scores it has."""
+    """What one record adds to the numerator and the denominator of each score that it has."""
     parts: dict[str, tuple[float, float]] = {}
     hypothesis = record.get("hypothesis") or ""  # a missing one is all deletions
     if "reference" in record:

@@ -1,11 +1,10 @@
 """What stages 13 and 14 measure."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from espnet_speechgpt.corpus.normalizer import Normalizer
 from espnet_speechgpt.evaluation.benchmarks import Kind
 from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.settings import DataPath, Precision, Settings
@@ -50,13 +49,13 @@ class EvaluationSettings(Settings):
     benchmark_count: PositiveInt | None = None  # items of each; by default, all
 
     def benchmarks(self, taken: list[str]) -> dict[str, tuple[Kind, Path]]:
-        found: dict[str, tuple[Kind, Path]] = {}
+        by_name: dict[str, tuple[Kind, Path]] = {}
         for kind in get_args(Kind.__value__):
             for name, path in getattr(self, kind).items():
-                if name in found or name in taken:
+                if name in by_name or name in taken:
                     raise ValueError(f"evaluation: {name} names two sets")
-                found[name] = kind, path
-        return found
+                by_name[name] = kind, path
+        return by_name
 
 
 class TestSetOrders(Settings):
@@ -75,23 +74,3 @@ class BenchmarkOrders(Settings):
     file: Path
     count: int | None
     before: Path | None  # the LM folder that training started from
-
-
-class DecodingOrders(Settings):
-    """All that a job of stage 13 needs: it may run without the recipe's environment."""
-
-    model: Path
-    defaults: dict[str, Any]  # in place of the model's voice and sampling
-    seed: int
-    precision: DecodingPrecision
-    what: TestSetOrders | BenchmarkOrders
-
-
-class ScoringOrders(Settings):
-    """The same for stage 14."""
-
-    decoded: Path
-    judge: JudgeSettings
-    code: str | None
-    normalizer: Normalizer
-    metrics: list[str]

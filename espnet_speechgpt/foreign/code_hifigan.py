@@ -1,13 +1,13 @@
 """fairseq's CodeHiFiGAN, which is our HiFi-GAN head under other names."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
+from espnet_speechgpt.artefacts.weights import renamed
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 
 VOICE_WIDTH = 128  # for a vocoder that has one voice, so that fine-tuning can add others
@@ -30,13 +30,9 @@ _TIMES_THE_VOICE = "duration_predictor.convs.0.weight"
 def convert(
     state: dict[str, torch.Tensor], config_path: Path
 ) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
-    """Our `generator_conf`, and its weights."""
+    """Return (our `generator_conf`, the weights under our names)."""
     config = _read_config(config_path)
-    weights = {}
-    for name, weight in state.items():
-        for old, new in _RENAMED.items():
-            name = re.sub(old, new, name)
-        weights[name] = weight.float()
+    weights = renamed({name: weight.float() for name, weight in state.items()}, _RENAMED)
     # What doesn't depend on the voice there gets zeros for it here.
     blind = [_TIMES_THE_VOICE] + [_HEARS_THE_VOICE] * ("voices.weight" not in weights)
     voice_width = weights.setdefault("voices.weight", torch.zeros(1, VOICE_WIDTH)).shape[1]

@@ -9,12 +9,12 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from espnet_speechgpt.corpus.tables import IndexedTable
-from espnet_speechgpt.units.codebook import Codebook, check_same_codebook
-from espnet_speechgpt.units.dump import UnitDump, parse_numbers
+from espnet_speechgpt.tokenizer.codebook import Codebook, check_same_codebook
+from espnet_speechgpt.tokenizer.dump import UnitDump, parse_numbers
 from espnet_speechgpt.vocoder.generator import UnitTiming
 from espnet_speechgpt.zoo.vocoder_folder import VocoderFolder
 
-STEPS, BATCH, MOST_UNITS, RATE = 400, 16, 200, 3e-3
+STEPS, BATCH, MAX_UNITS, RATE = 400, 16, 200, 3e-3
 FITTED: dict[str, Any] = {"unit_width": 64, "voice_width": 1, "duration_channels": 64}
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def fitted(dump: Path, codebook: Codebook) -> Timing:
     for _ in range(STEPS):
         chosen = rng.choices(range(len(tables[0])), k=BATCH)
         units, durations = (
-            pad_sequence([torch.tensor(parse_numbers(table[n])[:MOST_UNITS]) for n in chosen], True)
+            pad_sequence([torch.tensor(parse_numbers(table[n])[:MAX_UNITS]) for n in chosen], True)
             for table in tables
         )
         optimizer.zero_grad()

@@ -1,18 +1,18 @@
 """`speechgpt export`: the LM in forms that need none of this package."""
 
 import json
-import shutil
 import string
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from transformers import GenerationConfig
+from transformers import AutoModelForCausalLM, GenerationConfig
 
-from espnet_speechgpt.artefacts.pretrained import read_config
-from espnet_speechgpt.foreign.adapters import Adapter
+from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
 from espnet_speechgpt.foreign.tokenizer_files import write_tokenizer
-from espnet_speechgpt.lm.weight_files import WeightFiles, write_weights
+from espnet_speechgpt.model.adapter import Adapter
+from espnet_speechgpt.model.architectures import context_length
+from espnet_speechgpt.model.weight_files import file_bytes
 from espnet_speechgpt.prompt.conversation import SPANS, SPEECH, Request, Span, Task, Turn, spans
 from espnet_speechgpt.prompt.stops import Stops
 from espnet_speechgpt.prompt.template import Template
@@ -23,28 +23,28 @@ from espnet_speechgpt.zoo.manifest import Manifest
 PROMPTS = "prompts.json"
 _CHAT = string.Template(
     "{{ $start }}{% for message in messages %}"
-    "{% if message.role == 'user' %}{{ $asking + message.content | trim + $prompting }}"
+    "{% if message.role == 'user' %}{{ $question + message.content | trim + $prompting }}"
     "{% elif message.role == 'assistant' %}{{ $space + message.content | trim + $end }}"
     "{% endif %}{% endfor %}"
 )
 
 
 def export_lm(model: Parts, what: str, folder: Path) -> None:
-    """`what` is `merged`, the `adapter` alone, or the `base` that the adapter goes on."""
+    """Write the `merged` LM, the `adapter` alone, or the `base` that the adapter goes on."""
     source = model.require(LM)
     if what != "merged" and not model.has(ADAPTER):
         raise ValueError("this model has no adapter: its last LM stage trained all the weights")
     if what == "adapter":
         Adapter(model.path / ADAPTER).save(folder)
         return
-    weights = list(source.glob("model*.safetensors*"))
+    # Through transformers, which writes each architecture's weights as it was published.
+    llm = load_pretrained(AutoModelForCausalLM, source, exact=True)
     if what == "base":
-        adapter, files = Adapter(model.path / ADAPTER), WeightFiles(source)
-        unmerged = ((name, adapter.applied(name, files.read(name), -1)) for name in files)
-        write_weights(folder, unmerged, sum(path.stat().st_size for path in weights))
-    else:
-        for path in weights:
-            shutil.copyfile(path, folder / path.name)
+        adapter = Adapter(model.path / ADAPTER)
+        for name, weight in llm.named_parameters():
+            weight.data = adapter.applied(name, weight.data, -1)
+    llm._weight_conversions = None  # or experts that we store fused would stay so
+    llm.save_pretrained(folder, max_shard_size=file_bytes(llm.get_memory_footprint()))
     template, manifest = Template.load(source), Manifest.read(model.path)
     ends = _end_ids(template, manifest.tasks)
     config, sampling = read_config(source), manifest.sampling
@@ -55,7 +55,7 @@ def export_lm(model: Parts, what: str, folder: Path) -> None:
         bos_token_id=config.bos_token_id,
         eos_token_id=ends or None,
         pad_token_id=config.eos_token_id,
-        max_length=min(sampling.max_length, config.max_position_embeddings),
+        max_length=min(sampling.max_length, context_length(config)),
         **(drawing | {"do_sample": True} if sampling.temperature else {}),
     ).save_pretrained(folder)
     chat = _chat_template(template) if Task.TEXT_TO_TEXT in manifest.tasks else None
@@ -66,12 +66,16 @@ def export_lm(model: Parts, what: str, folder: Path) -> None:
 
 
 def _write_config(config: Any, folder: Path) -> None:
-    """Under transformers 4's names too: it passes over the new ones, and takes its own defaults."""
+    """Write the config under transformers 4's names too, as that ignores the new ones."""
     config.save_pretrained(folder)
     values = json.loads((path := folder / "config.json").read_bytes())
-    scaling = dict(config.rope_parameters)
-    values["rope_theta"] = scaling.pop("rope_theta")
-    values["rope_scaling"] = None if scaling["rope_type"] == "default" else scaling
+    rope = values.get("rope_parameters") or {}
+    if "sliding_attention" in rope:  # Gemma 3 has one for each kind of layer
+        values["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
+    if scaling := dict(rope.get("full_attention", rope)):
+        values["rope_theta"] = scaling.pop("rope_theta")
+        values["rope_scaling"] = None if scaling["rope_type"] == "default" else scaling
+    values |= {alias: getattr(config, alias) for alias in config.attribute_map}
     values["torch_dtype"] = values.get("dtype")
     path.write_text(json.dumps(values, indent=2, sort_keys=True) + "\n")
 
@@ -89,7 +93,7 @@ def _end_ids(template: Template, tasks: list[Task]) -> list[int]:
 
 
 def _prompt(template: Template, manifest: Manifest, task: Task) -> str:
-    """With slots such as `{text}` to fill in. The tokenizer adds the start token."""
+    """A task's prompt, with slots such as `{text}` to fill in, and no start token."""
     instruction = manifest.instructions.get(task, "{instruction}")
     contents = {SPEECH: [0], "text": "{text}", "instruction": instruction}
     asked = [Span(name, contents[name]) for name in SPANS[task][0]]  # type: ignore[arg-type]
@@ -102,9 +106,9 @@ def _chat_template(template: Template) -> str:
     """Typed questions and written answers, in Jinja. The model knows one system prompt."""
     vocabulary, task = template.vocabulary, Task.TEXT_TO_TEXT
     turn = template.turn(Turn(task, spans(text="{text}"), spans(answer="{text}")))
-    asking, between, end = vocabulary.show(id for run in turn for id in run.ids).split("{text}")
+    question, between, end = vocabulary.show(id for run in turn for id in run.ids).split("{text}")
     prompting = between.rstrip()  # a space before the answer is part of its first token
-    start, space = vocabulary.show(template.preamble(task).ids), between.removeprefix(prompting)
-    texts = {"start": start, "asking": asking, "prompting": prompting, "space": space, "end": end}
-    quoted = {name: json.dumps(text, ensure_ascii=False) for name, text in texts.items()}
-    return _CHAT.substitute(quoted)
+    texts = {"question": question, "prompting": prompting, "end": end}
+    texts["start"] = vocabulary.show(template.preamble(task).ids)
+    texts["space"] = between.removeprefix(prompting)
+    return _CHAT.substitute({name: json.dumps(t, ensure_ascii=False) for name, t in texts.items()})

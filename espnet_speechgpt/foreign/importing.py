@@ -9,13 +9,13 @@ import torch
 from espnet_speechgpt.artefacts.downloads import is_url, local_file
 from espnet_speechgpt.artefacts.hub import Tag, hub_errors
 from espnet_speechgpt.foreign import durations
-from espnet_speechgpt.foreign.adapters import Adapter
 from espnet_speechgpt.foreign.released_lm import import_lm
 from espnet_speechgpt.foreign.sources import FAIRSEQ_LICENCE, RELEASE, Sources
 from espnet_speechgpt.foreign.vocoders import import_vocoder
-from espnet_speechgpt.units.centroids import read_centroids
-from espnet_speechgpt.units.codebook import Codebook, UnitSettings
-from espnet_speechgpt.units.kmeans import learn_codebook
+from espnet_speechgpt.model.adapter import Adapter
+from espnet_speechgpt.tokenizer.centroids import read_centroids
+from espnet_speechgpt.tokenizer.codebook import Codebook, UnitSettings
+from espnet_speechgpt.tokenizer.interface import learn_codebook
 from espnet_speechgpt.zoo import assembly
 from espnet_speechgpt.zoo.contents import ADAPTER, CODEBOOK, LM, VOCODER
 from espnet_speechgpt.zoo.fetching import locate

@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.formatted import FormattedSet
-from espnet_speechgpt.corpus.tables import stream_table
-from espnet_speechgpt.units.codebook import check_same_codebook
-from espnet_speechgpt.units.dump import UnitDump, parse_numbers
+from espnet_speechgpt.corpus.tables import stream_table, writing_tables
+from espnet_speechgpt.tokenizer.codebook import check_same_codebook, hop_length
+from espnet_speechgpt.tokenizer.dump import UnitDump, parse_numbers
 
 UNITS = "hubert_text"
 
 
 def export_units(dumps: Sequence[Path], folder: Path, final: Path) -> None:
-    """A data directory for each dump, and one table of all their units, frame by frame.
+    """Write a data directory for each dump, and one table of all their units, frame by frame.
 
     `wav.scp` names its files as they will be once `folder` is renamed to `final`.
     """
@@ -25,26 +25,21 @@ def export_units(dumps: Sequence[Path], folder: Path, final: Path) -> None:
         raise ValueError("two of the dumps are of one set: give the one that the model uses")
     check_same_codebook({str(dump.folder): dump.codebook for dump in sets.values()})
     corpora = {name: _audio_of(dump) for name, dump in sets.items()}
-    speakers = sorted(
-        {speaker for corpus in corpora.values() for speaker in corpus.speaker_seconds}
-    )
+    speakers = sorted({name for corpus in corpora.values() for name in corpus.speaker_seconds})
     numbers = "".join(f"{speaker} {number}\n" for number, speaker in enumerate(speakers))
     with (folder / UNITS).open("w", encoding="utf-8") as table:
         for name, dump in sets.items():
             (folder / name / "wav").mkdir(parents=True)
             (folder / name / "spk2idx").write_text(numbers, encoding="utf-8")
-            with (
-                (folder / name / "wav.scp").open("w", encoding="utf-8") as scp,
-                (folder / name / "utt2spk").open("w", encoding="utf-8") as utt2spk,
-            ):
-                rows = zip(
-                    corpora[name], dump, stream_table(dump.folder / "durations"), strict=True
-                )
-                for number, (utterance, (_, units), (_, durations)) in enumerate(rows):
+            rows = corpora[name], dump, stream_table(dump.folder / "durations")
+            with writing_tables(folder / name, "wav.scp", "utt2spk") as (scp, utt2spk):
+                for number, (utterance, (_, units), (_, runs)) in enumerate(
+                    zip(*rows, strict=True)
+                ):
                     # Its recipes name files after ids, and look every set up in the one table.
                     id, wav = f"{name}-{number:08}", Path(name, "wav", f"{number:08}.wav")
-                    frames = np.repeat(units, parse_numbers(durations))
-                    samples = utterance.samples()[: len(frames) * FRAME_SHIFT]
+                    frames = np.repeat(units, parse_numbers(runs))
+                    samples = utterance.samples()[: len(frames) * hop_length(dump.frame_rate)]
                     soundfile.write(folder / wav, samples, SAMPLE_RATE, "PCM_16")
                     print(id, *frames, file=table)
                     print(id, final.resolve() / wav, file=scp)

@@ -13,14 +13,14 @@ from espnet_speechgpt.artefacts.pickles import read_checkpoint
 from espnet_speechgpt.artefacts.pretrained import read_config
 from espnet_speechgpt.artefacts.weights import check_same_names, read_weights
 from espnet_speechgpt.corpus.normalizer import Normalizer
-from espnet_speechgpt.foreign.adapters import Adapter
-from espnet_speechgpt.lm.families import check_backbone
-from espnet_speechgpt.lm.weight_files import write_weights
+from espnet_speechgpt.model.adapter import Adapter
+from espnet_speechgpt.model.architectures import check_backbone
+from espnet_speechgpt.model.weight_files import write_weights
 from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.prompt.template import Template, TemplateText
 from espnet_speechgpt.prompt.vocabulary import Layout, Vocabulary
 from espnet_speechgpt.settings import write_yaml
-from espnet_speechgpt.units.codebook import Codebook
+from espnet_speechgpt.tokenizer.codebook import Codebook
 from espnet_speechgpt.zoo.manifest import Manifest, Sampling
 
 _TABLES = ("model.embed_tokens.weight", "lm_head.weight")
@@ -33,9 +33,8 @@ def import_lm(source: Path, adapter: Adapter | None, codebook: Codebook, folder:
     vocabulary = _read_vocabulary(source, codebook)
     config.vocab_size, config.pad_token_id = vocabulary.size, None
     with torch.device("meta"):
-        shapes = {
-            n: p.shape for n, p in AutoModelForCausalLM.from_config(config).named_parameters()
-        }
+        llm = AutoModelForCausalLM.from_config(config)
+    shapes = {name: weight.shape for name, weight in llm.named_parameters()}
     if adapter and (strange := adapter.targets - set(shapes)):
         raise ValueError(
             f"the adapter in {adapter.folder} is for another model: see {min(strange)}"
@@ -84,7 +83,7 @@ def _read_vocabulary(source: Path, codebook: Codebook) -> Vocabulary:
 
 
 def _read_tokenizer(path: Path) -> Any:
-    """transformers would order the merges by id, but LLaMA joins its runs of spaces last."""
+    """Read LLaMA's SentencePiece model. Merges go by score, as it joins runs of spaces last."""
     try:
         pieces = SentencePieceProcessor(str(path))
     except RuntimeError as error:
@@ -107,7 +106,7 @@ def _weight_files(source: Path) -> list[Path]:
 
 
 def _manifest(tasks: list[Task]) -> Manifest:
-    """The lengths are what fits the 512 tokens of the release's stage 2, and stage 3's 1024."""
+    """The release's manifest. Its lengths fit the 512 tokens of stage 2, and stage 3's 1024."""
     return Manifest(
         tasks=tasks,
         voice=None,

@@ -1,9 +1,9 @@
 """What `speechgpt import` is asked to convert. Unless told otherwise, it is the release."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from espnet_speechgpt.settings import Settings
 
@@ -21,18 +21,22 @@ FAIRSEQ_LICENCE = "mit"  # its README extends this to its pre-trained models
 PARTS = ("units", "vocoder", "lm")
 
 
+def _unset(description: str) -> Any:
+    return Field(None, description=description)
+
+
 class Sources(Settings):
-    base: str | None = None  # a model or a codebook, which gives what is not named here
     parts: list[Literal["units", "vocoder", "lm"]] | None = None
-    encoder: str | None = None
-    kmeans: str | None = None
-    layer: NonNegativeInt | None = None
-    vocoder: str | None = None
-    vocoder_config: str | None = None
-    speakers: Path | None = None
-    durations: Path | None = None
-    lm: str | None = None
-    adapter: str | None = None
+    lm: str | None = _unset(f"a folder or Hub name (default: {RELEASE['lm']})")
+    adapter: str | None = _unset(f"a peft adapter (default, without --lm: {RELEASE['adapter']})")
+    encoder: str | None = _unset("fairseq's HuBERT or a transformers model (default: mHuBERT)")
+    layer: NonNegativeInt | None = _unset(f"of the encoder (default: {RELEASED_LAYER})")
+    kmeans: str | None = _unset("joblib, .npy or .safetensors (default: mHuBERT's 1000 units)")
+    vocoder: str | None = _unset("CodeHiFiGAN's or ParallelWaveGAN's (default: the released one)")
+    vocoder_config: str | None = _unset("default: the config.json or config.yml beside it")
+    speakers: Path | None = _unset("a spk2idx file, which names the vocoder's voices")
+    durations: Path | None = _unset("a recipe's unit dump, for a vocoder that predicts none")
+    base: str | None = _unset("a model or a codebook, to give what is not named here")
 
     def wants(self, part: str) -> bool:
         return self.parts is None or part in self.parts

@@ -9,7 +9,7 @@ from tokenizers import AddedToken, Tokenizer, processors
 from transformers import PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from espnet_speechgpt.lm.pruning import BYTE_TOKEN
+from espnet_speechgpt.model.pruning import BYTE_TOKEN
 from espnet_speechgpt.prompt.vocabulary import Vocabulary
 
 _Piece = ModelProto.SentencePiece
@@ -18,7 +18,7 @@ _Piece = ModelProto.SentencePiece
 def write_tokenizer(
     source: Path, vocabulary: Vocabulary, end: str | None, chat_template: str | None, folder: Path
 ) -> None:
-    """Units and markers become added tokens, at the ids that the model knows them by."""
+    """Write the tokenizer, with units and markers as added tokens at the model's own ids."""
     description = json.loads((source / "tokenizer.json").read_bytes())
     has_pieces = bool(description["model"].get("byte_fallback"))  # SentencePiece's kind
     if (description["pre_tokenizer"] or {}).get("type") == "Metaspace":
@@ -38,19 +38,19 @@ def write_tokenizer(
     start = [(tokenizer.id_to_token(id), id) for id in layout.start]
     single = [*(name for name, _ in start), "$A"]
     tokenizer.post_processor = processors.TemplateProcessing(single, special_tokens=start)
-    whole = PreTrainedTokenizerFast(
+    wrapper = PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         bos_token=start[0][0] if start else None,
         eos_token=end,
         chat_template=chat_template,
     )
-    whole.save_pretrained(folder)
+    wrapper.save_pretrained(folder)
     # llama.cpp reads these, and older transformers knows the class by this name.
     config = json.loads((folder / "tokenizer_config.json").read_bytes())
     config |= {"tokenizer_class": "PreTrainedTokenizerFast", "add_prefix_space": has_pieces}
     config["add_bos_token"] = bool(start)
     config["added_tokens_decoder"] = {
-        id: token.__getstate__() for id, token in whole.added_tokens_decoder.items()
+        id: token.__getstate__() for id, token in wrapper.added_tokens_decoder.items()
     }
     (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2))
     # llama.cpp orders SentencePiece's merges by this file's scores. It knows a byte-level

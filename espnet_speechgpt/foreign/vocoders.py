@@ -16,7 +16,7 @@ from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.foreign import code_hifigan
 from espnet_speechgpt.foreign.durations import Timing
 from espnet_speechgpt.settings import read_yaml
-from espnet_speechgpt.units.codebook import Codebook
+from espnet_speechgpt.tokenizer.codebook import Codebook, hop_length
 from espnet_speechgpt.vocoder.parallel_wavegan import BY_FRAME
 from espnet_speechgpt.zoo.vocoder_folder import GENERATOR, VocoderConfig
 
@@ -35,19 +35,23 @@ def import_vocoder(
     codebook: Codebook,
     folder: Path,
 ) -> None:
-    """`name` is a checkpoint's path or URL, or its folder. The config lies beside it by default."""
+    """Convert a checkpoint, given as a path, URL or folder. By default its config is beside it."""
     name = _checkpoint_in(Path(name)) if Path(name).is_dir() else name
     path = local_file(name)
-    checkpoint = read_checkpoint(path)
+    if not codebook.deduplicate:
+        raise ValueError(f"{path} would be given durations, and these units keep their repeats")
+    checkpoint, framing = read_checkpoint(path), {"hop_length": hop_length(codebook.frame_rate)}
+    tts_conf: dict[str, Any]
     try:
         if "generator" in checkpoint:
             config_path = local_file(config or _beside(name, "config.json"))
             conf, weights = code_hifigan.convert(checkpoint["generator"], config_path)
-            tts, tts_conf = "unit_hifigan", {"generator_conf": conf}
+            tts, tts_conf = "unit_hifigan", {"generator_conf": conf | framing}
         elif "generator" in checkpoint.get("model", {}):
             config_path = local_file(config or _beside(name, "config.yml"))
             tts = "parallel_wavegan"
             tts_conf, weights = _from_pwg(checkpoint["model"]["generator"], config_path, timing)
+            tts_conf |= framing
         else:
             raise ValueError(f"{path} is not a checkpoint of CodeHiFiGAN or ParallelWaveGAN")
         rows = len(weights[_UNITS[tts == "parallel_wavegan"]])
@@ -59,13 +63,8 @@ def import_vocoder(
     if "units.weight" in weights:
         weights["units.weight"] = weights["units.weight"][: codebook.num_units]
     voices = _name_voices(weights, speakers)
-    described = VocoderConfig(
-        tts=tts,
-        tts_conf=tts_conf,
-        codebook=codebook.fingerprint,
-        num_units=codebook.num_units,
-        voices=voices,
-    )
+    units: dict[str, Any] = {"codebook": codebook.fingerprint, "num_units": codebook.num_units}
+    described = VocoderConfig(tts=tts, tts_conf=tts_conf, voices=voices, **units)
     try:
         generator = described.build().generator
     except (TypeError, AssertionError) as error:
@@ -77,10 +76,10 @@ def import_vocoder(
 
 
 def _checkpoint_in(folder: Path) -> str:
-    found = sorted(path for pattern in _CHECKPOINTS for path in folder.glob(pattern))
-    if len(found) != 1:
-        raise ValueError(f"{folder} holds {len(found)} checkpoints: give the file itself")
-    return str(found[0])
+    paths = sorted(path for pattern in _CHECKPOINTS for path in folder.glob(pattern))
+    if len(paths) != 1:
+        raise ValueError(f"{folder} holds {len(paths)} checkpoints: give the file itself")
+    return str(paths[0])
 
 
 def _beside(name: str, other: str) -> str:
@@ -104,7 +103,7 @@ def _from_pwg(
 
 
 def _name_voices(weights: Weights, speakers: Path | None) -> list[str]:
-    """By number, or as a `spk2idx` says. Then the rows that no speaker trained are left out."""
+    """The voices' names: numbers, or those of a `spk2idx`, whose order the table then takes."""
     table = next((name for name in _VOICES if name in weights), None)
     count = len(weights[table]) if table else 1
     if not speakers:

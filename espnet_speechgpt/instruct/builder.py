@@ -12,13 +12,13 @@ from espnet_speechgpt.instruct.settings import SampleSettings
 from espnet_speechgpt.instruct.spoken import SpokenDialogue, SpokenExchange
 from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.prompt.conversation import SPANS, SPEECH, Conversation, Task, Turn, spans
-from espnet_speechgpt.units.dump import UnitDump
+from espnet_speechgpt.tokenizer.dump import UnitDump
 
 
 def repeated[T](
     source: Callable[[], Iterable[T]], passes: float, rng: random.Random
 ) -> Iterator[T]:
-    """A whole pass gives each item once, and part of one a random share of them."""
+    """Yield `passes` times through `source`. A fraction of a pass is a random share of it."""
     for done in range(math.ceil(passes)):
         yield from (item for item in source() if rng.random() < passes - done)
 
@@ -76,7 +76,7 @@ class Builder:
         return Turn(task, prompt, reply)
 
     def _instruction_turn(self, exchange: SpokenExchange) -> Turn | None:
-        """Without a spoken input it is a typed turn, which later ones may refer to."""
+        """An audio instruction, or without a spoken input a typed turn for later ones to cite."""
         if not exchange.input_takes:
             return self._chain_turn(Task.TEXT_TO_TEXT, exchange)
         instruction, given = instruction_and_input(exchange.question)
@@ -85,8 +85,7 @@ class Builder:
         return Turn(Task.AUDIO_INSTRUCTION, prompt, spans(transcript=given, answer=exchange.answer))
 
     def may_reply(self, pair: Pair) -> bool:
-        speakers = self._settings.reply_speakers
-        return not pair.varied and (not speakers or pair.speaker in speakers)
+        return pair.may_reply(self._settings.reply_speakers)
 
     def _typed(self, text: str) -> str:
         casual = self.rng.random() < self._settings.casual_probability

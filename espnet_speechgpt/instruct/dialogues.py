@@ -6,10 +6,10 @@ instruction      Alpaca, with `input` and `output`; Dolly, with `context` and `r
 plain_text       moss-002 and SpeechInstruct: `[Human]: ...<eoh> [MOSS]: ...<eoa>`, repeated
 """
 
-import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, cycle
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +42,10 @@ def instruction_and_input(question: str) -> tuple[str, str]:
     return instruction.strip(), "".join(given).strip()
 
 
-def format_dialogue(dialogue: Dialogue) -> str:
-    """One line in the `messages` format."""
-    messages = [
-        {"role": role, "content": text}
-        for exchange in dialogue
-        for role, text in zip(("user", "assistant"), exchange, strict=True)
-    ]
-    return json.dumps({"messages": messages}, ensure_ascii=False)
+def as_record(dialogue: Dialogue) -> dict[str, Any]:
+    """The dialogue in the `messages` format."""
+    messages = zip(cycle(["user", "assistant"]), chain(*dialogue))
+    return {"messages": [{"role": role, "content": text} for role, text in messages]}
 
 
 def parse_each[T](

@@ -17,7 +17,7 @@ BASE_SECONDS, SECONDS_PER_CHARACTER = 5, 0.6
 
 
 class OutsideTts:
-    """The first voice speaks the answers, and all of them share the questions."""
+    """Text to units through TTS voices. The first speaks the answers, and all the questions."""
 
     def __init__(self, settings: SpeakingSettings, hear: Callable[[np.ndarray], list[int]]) -> None:
         self._hear = hear

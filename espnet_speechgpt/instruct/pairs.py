@@ -1,12 +1,12 @@
 """Unit-text pairs: the transcribed utterances of a set."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from espnet_speechgpt.corpus.tables import join_sorted, stream_table
-from espnet_speechgpt.units.dump import parse_numbers
+from espnet_speechgpt.tokenizer.dump import parse_numbers
 
 
 class Pair(NamedTuple):
@@ -18,6 +18,10 @@ class Pair(NamedTuple):
     @property
     def units(self) -> list[int]:
         return parse_numbers(self.listed_units)
+
+    def may_reply(self, reply_speakers: Collection[str]) -> bool:
+        """Whether the model may learn to say it. An empty `reply_speakers` stands for all."""
+        return not self.varied and (not reply_speakers or self.speaker in reply_speakers)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from espnet_speechgpt.prompt.conversation import (
     Turn,
     spans,
 )
-from espnet_speechgpt.units.codebook import check_units
+from espnet_speechgpt.tokenizer.codebook import check_units
 
 _SPEECH = re.compile(r"<sosp>((?:\s*<[0-9]{1,9}>)++)\s*<eosp>[.\s]*")
 _INPUT = re.compile(r"this is input:", re.IGNORECASE)
@@ -69,9 +69,9 @@ def _turn(exchange: Exchange, num_units: int) -> Turn:
 
 
 def _units(text: str, num_units: int) -> list[int]:
-    if not (found := _SPEECH.fullmatch(text.strip())):
+    if not (match := _SPEECH.fullmatch(text.strip())):
         raise ValueError(f"expected `<sosp><1><2>...<eosp>`, not {_excerpt(text)}")
-    units = list(map(int, found[1].replace("<", " ").replace(">", " ").split()))
+    units = list(map(int, match[1].replace("<", " ").replace(">", " ").split()))
     check_units(units, num_units)
     return units
 

@@ -25,7 +25,11 @@ class StageMix(Settings):
     speech_data: list[DataPath] = Field(default_factory=list)  # the release's files, one pass each
 
 
-class CrossModalMix(StageMix):
+class DialogueMix(StageMix):
+    dialogue_passes: DialoguePasses = DialoguePasses()
+
+
+class CrossModalMix(DialogueMix):
     pair_passes: float = Field(1, gt=0)
     spliced_passes: NonNegativeFloat = 0  # over the same pairs, with words swapped between them
     # Over stage 1's speech, so that it isn't forgotten. Unless set, as the CTC side loss needs.
@@ -34,7 +38,7 @@ class CrossModalMix(StageMix):
     dialogue_passes: DialoguePasses = DialoguePasses(text_to_text=1)
 
 
-class ChainMix(StageMix):
+class ChainMix(DialogueMix):
     dialogue_passes: DialoguePasses = DialoguePasses.model_validate(dict.fromkeys(CHAIN_TASKS, 1))
     replay: NonNegativeFloat = 0.5  # ASR and TTS samples for each chain sample; the paper has 0
 
@@ -61,13 +65,13 @@ class SpeakingSettings(Settings):
 
 
 class InstructSettings(SampleSettings):
+    """Stage 7's settings, to which a recipe adds a `StageMix` for each LM stage."""
+
     reply_format: Literal["whole", "interleaved"] = "whole"  # the paper's, or clause by clause
     speaking: SpeakingSettings = SpeakingSettings()
-    varied_copies: NonNegativeInt = 0  # of each training recording, for ASR tasks alone
+    # Of each training recording, or by data directory. They are only listened to.
+    varied_copies: NonNegativeInt | dict[str, NonNegativeInt] = 0
     skip_bad_records: bool = False  # of any dialogue or speech_data file
-    lm1: StageMix = StageMix()
-    lm2: CrossModalMix = CrossModalMix()
-    lm3: ChainMix = ChainMix()
 
     @property
     def interleaved(self) -> bool:

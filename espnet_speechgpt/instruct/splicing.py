@@ -26,10 +26,16 @@ class Word(NamedTuple):
 
 
 def spliced(
-    pairs: Iterable[Pair], passes: float, may_reply: Callable[[Pair], bool], rng: random.Random
+    pairs: Iterable[Pair],
+    passes: float,
+    may_reply: Callable[[Pair], bool],
+    rng: random.Random,
+    deduplicate: bool = True,
 ) -> Iterator[Pair]:
-    """A first word is swapped for a first, and a last for a last, which keeps the capitals, the
-    full stops and the silence where they belong. Pairs that only are heard swap among themselves.
+    """Yield `passes` times as many pairs, each with about half of its words from other pairs.
+
+    A first word is swapped for a first, and a last for a last, which keeps capitals, full stops
+    and silence where they belong. Pairs that are only listened to swap among themselves.
     """
     usable = (pair for pair in pairs if 1 < len(pair.text.split()) <= len(pair.units))
     for block in batched(usable, BLOCK):
@@ -48,13 +54,17 @@ def spliced(
                 for word, pool in zip(words, choices[number], strict=True)
             ]
             if all(word.units for word in words):
-                units = (unit for unit, _ in groupby(u for word in words for u in word.units))
+                units = [unit for word in words for unit in word.units]
+                units = [unit for unit, _ in groupby(units)] if deduplicate else units
                 text = " ".join(word.text for word in words)
                 yield pair._replace(listed_units=" ".join(map(str, units)), text=text)
 
 
 def cut_into_words(pairs: tuple[Pair, ...], rng: random.Random) -> Iterator[list[Word]]:
-    """By an HMM with a state for each character. A pause goes with the word before it."""
+    """Align each pair's words to its units, by an HMM with a state for each character.
+
+    A pause goes with the word before it.
+    """
     numbers = {" ": 0}
 
     def states(text: str) -> list[int]:

@@ -4,9 +4,10 @@ import json
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import batched, takewhile
+from functools import cache
+from itertools import batched, product, takewhile
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 from espnet_speechgpt.corpus.words import count_words
 from espnet_speechgpt.instruct.dialogues import Dialogue, instruction_and_input
@@ -63,46 +64,39 @@ def from_recordings(
     interleaved: bool = False,
     answer_takes: int | None = None,
 ) -> Iterator[SpokenDialogue]:
-    """A message's speech is any recording with the same normalised transcript.
+    """Give each message the recordings that have the same normalised transcript.
 
     A recording is never cut, so an answer is interleaved only if each clause has one.
     """
-
-    def ways_to_say(answer: str) -> list[list[str]]:
-        return [split_clauses(answer), [answer]] if interleaved else [[answer]]
-
     exchanges = {exchange for dialogue in dialogues for exchange in dialogue}
-    wanted = {(normalize(question), False) for question, _ in exchanges}
-    wanted |= {(normalize(_input_of(question)), False) for question, _ in exchanges}
-    wanted |= {(normalize(c), True) for _, a in exchanges for way in ways_to_say(a) for c in way}
+    wanted = {(normalize(t), False) for q, _ in exchanges for t in (q, _input_of(q))}
+    wanted |= {(normalize(t), True) for _, a in exchanges for t in (a, *_clauses(a, interleaved))}
     takes: dict[tuple[str, bool], Takes] = defaultdict(list)
     seen: Counter[tuple[str, bool]] = Counter()
     rng = random.Random(0)
     for pair in pairs:
-        text, may_reply = normalize(pair.text), not reply_speakers or pair.speaker in reply_speakers
+        text, may_reply = normalize(pair.text), pair.may_reply(reply_speakers)
         for key in wanted.intersection([(text, False), (text, may_reply)]) if text else ():
             seen[key] += 1
             if seen[key] <= MAX_TAKES:
                 takes[key].append(pair.units)
-            elif (index := rng.randrange(seen[key])) < MAX_TAKES:
+            elif (index := rng.randrange(seen[key])) < MAX_TAKES:  # reservoir sampling
                 takes[key][index] = pair.units
 
+    @cache
     def spoken(question: str, answer: str) -> SpokenExchange:
         ways = (
-            [(c, takes[normalize(c), True][:answer_takes]) for c in way]
-            for way in ways_to_say(answer)
+            [(clause, takes[normalize(clause), True][:answer_takes]) for clause in way]
+            for way in (_clauses(answer, interleaved), [answer])
         )
-        clauses = next((way for way in ways if all(found for _, found in way)), [])
+        clauses = next((way for way in ways if all(recorded for _, recorded in way)), [])
         asked, given = (takes[normalize(text), False] for text in (question, _input_of(question)))
         return SpokenExchange(question, answer, asked, clauses, given)
 
-    found = {exchange: spoken(*exchange) for exchange in exchanges}
     for dialogue in dialogues:
-        made = [found[exchange] for exchange in dialogue]
-        for exchange in made:
-            parts = exchange.question_takes or exchange.input_takes, exchange.clauses
-            counts.update(SPOKEN if speech else UNRECORDED for speech in parts)
-        yield made
+        yield (turns := [spoken(*exchange) for exchange in dialogue])
+        messages = (m for t in turns for m in (t.question_takes or t.input_takes, t.clauses))
+        counts.update(SPOKEN if speech else UNRECORDED for speech in messages)
 
 
 def by_speaking(
@@ -112,41 +106,35 @@ def by_speaking(
     interleaved: bool = False,
     with_inputs: bool = False,
 ) -> Iterator[SpokenDialogue]:
-    """`with_inputs` also speaks what follows each question's instruction, on its own."""
+    """Give each message speech by `speak`, and `with_inputs` what follows an instruction too."""
+    outcomes: dict[tuple[str, bool], Any] = {}  # by a text, and whether it is of an answer
 
-    def input_of(question: str) -> list[str]:
+    def inputs(question: str) -> list[str]:
         return [given] if with_inputs and (given := _input_of(question)) else []
 
-    def clauses_of(answer: str) -> list[str]:
-        return split_clauses(answer) if interleaved else [answer]
+    def speech(parts: list[str], is_answer: bool = False) -> list[tuple[str, Takes]]:
+        """Each part of a message with its one take, or nothing if any part has a fault."""
+        fault = next((o for p in parts if isinstance(o := outcomes[p, is_answer], str)), None)
+        counts[fault or SPOKEN] += bool(parts)
+        return [] if fault else [(part, [outcomes[part, is_answer]]) for part in parts]
 
-    def outcomes(texts: Iterable[str], are_answers: bool) -> dict[str, list[int] | str]:
-        distinct = list(dict.fromkeys(texts))
-        return dict(zip(distinct, speak(distinct, are_answers), strict=True))
-
-    def speech(parts: list[str], made: dict[str, list[int] | str]) -> list[tuple[str, Takes]]:
-        """A message has none unless all its parts do."""
-        fault = next((outcome for part in parts if isinstance(outcome := made[part], str)), None)
-        counts[fault or SPOKEN] += 1
-        return [] if fault else [(part, [cast(list[int], made[part])]) for part in parts]
-
-    def takes(parts: list[str], made: dict[str, list[int] | str]) -> Takes:
-        return [units for _, (units,) in speech(parts, made)] if parts else []
+    def spoken(question: str, answer: str) -> SpokenExchange:
+        asked, given = ([u for _, (u,) in speech(p)] for p in ([question], inputs(question)))
+        clauses = speech(_clauses(answer, interleaved), True)
+        return SpokenExchange(question, answer, asked, clauses, given)
 
     for block in batched(dialogues, BLOCK):
-        asked = outcomes((t for d in block for q, _ in d for t in (q, *input_of(q))), False)
-        answered = outcomes((c for d in block for e in d for c in clauses_of(e.answer)), True)
-        for dialogue in block:
-            yield [
-                SpokenExchange(
-                    q,
-                    a,
-                    takes([q], asked),
-                    speech(clauses_of(a), answered),
-                    takes(input_of(q), asked),
-                )
-                for q, a in dialogue
-            ]
+        questions = [t for d in block for q, _ in d for t in (q, *inputs(q))]
+        answers = [c for d in block for _, a in d for c in _clauses(a, interleaved)]
+        outcomes.clear()
+        for is_answer, texts in ((False, questions), (True, answers)):
+            distinct = list(dict.fromkeys(texts))
+            outcomes |= zip(product(distinct, [is_answer]), speak(distinct, is_answer), strict=True)
+        yield from ([spoken(*exchange) for exchange in dialogue] for dialogue in block)
+
+
+def _clauses(answer: str, interleaved: bool) -> list[str]:
+    return split_clauses(answer) if interleaved else [answer]
 
 
 def _input_of(question: str) -> str:

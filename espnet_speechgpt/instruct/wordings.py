@@ -19,9 +19,7 @@ class Wordings(Settings):
     def load(cls, path: Path | None = None) -> Self:
         path = path or Path(__file__).with_name("wordings.yaml")
         wordings = cls.parse(read_yaml(path), path)
-        if both := {*wordings.asr, *wordings.tts} & {
-            *wordings.asr_held_out,
-            *wordings.tts_held_out,
-        }:
+        held_out = {*wordings.asr_held_out, *wordings.tts_held_out}
+        if both := held_out.intersection(wordings.asr + wordings.tts):
             raise ValueError(f"{path}: {min(both)!r} is both held out and trained on")
         return wordings

@@ -1,16 +1,18 @@
 """A conversation is turns, and a turn is a prompt and a reply made of text and speech spans."""
 
-import json
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import TypeAdapter
+
+from espnet_speechgpt.corpus.records import write_records
 from espnet_speechgpt.prompt.pieces import join_clauses
 
 
 class Task(StrEnum):
-    """Token stores keep a task as its position here: add new ones at the end."""
+    """What a turn does. Token stores keep its position here, so add new ones at the end."""
 
     CONTINUATION = "continuation"
     ASR = "asr"
@@ -66,7 +68,7 @@ class Turn(NamedTuple):
     reply: list[Span]
 
     def written(self) -> Exchange:
-        """Speech gives way to its text. That of an ASR or TTS task is also the answer."""
+        """The turn with text in place of speech. An ASR or TTS task's text is also its answer."""
         texts = [(name, text) for name, text in self.prompt + self.reply if isinstance(text, str)]
         asked = [text for name, text in texts if name != "answer"]
         answer = join_clauses(text for name, text in texts if name == "answer")
@@ -95,18 +97,9 @@ def spans(**contents: Content) -> list[Span]:
 
 
 def write_conversations(path: Path, conversations: Iterable[Conversation]) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        for conversation in conversations:
-            turns = [turn._asdict() for turn in conversation]
-            print(json.dumps(turns, ensure_ascii=False, separators=(",", ":")), file=file)
+    write_records(path, ([turn._asdict() for turn in turns] for turns in conversations))
 
 
 def read_conversations(path: Path) -> Iterator[Conversation]:
     with path.open("rb") as file:
-        for line in file:
-            yield [
-                Turn(
-                    Task(t["task"]), [Span(*s) for s in t["prompt"]], [Span(*s) for s in t["reply"]]
-                )
-                for t in json.loads(line)
-            ]
+        yield from map(TypeAdapter(list[Turn]).validate_json, file)

@@ -14,7 +14,7 @@ type FinishReason = Literal["stop", "length"]
 
 
 @dataclass(frozen=True)
-class Limits:
+class ReplyLimits:
     reply: int  # tokens in all
     transcript: int  # tokens
     answer: int  # tokens in all its clauses
@@ -23,14 +23,14 @@ class Limits:
 
 
 class Choice(NamedTuple):
-    """The model may pick any of `closings`, and any unit or text token that `slot` takes."""
+    """The tokens allowed next: `closings`, and any unit or text token that `slot` takes."""
 
     slot: str | None  # None after a clause's speech, where it only picks whether to go on
     closings: list[int]
 
 
 class _Ending(NamedTuple):
-    """One way on from a speech span."""
+    """The fixed tokens after a speech span, which end the reply or start another clause."""
 
     tokens: list[int]  # those still to come
     goes_on: bool  # to another clause
@@ -39,7 +39,7 @@ class _Ending(NamedTuple):
 class ReplyGrammar:
     """Follows one reply. Take `forced` tokens until there are none, then make a `choice`."""
 
-    def __init__(self, template: Template, task: Task, limits: Limits) -> None:
+    def __init__(self, template: Template, task: Task, limits: ReplyLimits) -> None:
         self._template, self._limits = template, limits
         self._markers = set(template.vocabulary.marker_ids.values())
         self._stops = Stops(template)
@@ -67,6 +67,10 @@ class ReplyGrammar:
     def finish_reason(self) -> FinishReason:
         return "length" if self.cut else "stop"
 
+    def abandon(self) -> None:
+        """End the reply where it is, which frees its place in the batch."""
+        self._slots, self._endings = [], []
+
     def fork(self) -> Self:
         """A copy that can go on in another way."""
         other = copy.copy(self)
@@ -74,26 +78,30 @@ class ReplyGrammar:
         return other
 
     def text(self, slot: str) -> str:
-        """So far. Later tokens only add to it."""
-        spans = [*self.spans, self.open_span()]
-        return join_clauses(str(span.content) for span in spans if span and span.name == slot)
+        """The text of a slot so far. Later tokens only add to it."""
+        texts = [str(span.content) for span in self.spans if span.name == slot]
+        is_open = self._slots and self._slots[0].name == slot
+        return join_clauses([*texts, self._open_text() if is_open else ""])
 
     def speeches(self) -> list[list[int]]:
         """The units of each finished speech span."""
         return [content for _, content in self.spans if isinstance(content, list)]
 
-    def open_span(self) -> Span | None:
-        """The span being made, less what may yet turn out to be its end or half a letter."""
-        if not self._slots:
-            return None
+    def open_speech(self) -> list[int]:
+        """The units so far of the speech span being made, if there is one."""
+        is_open = self._slots and self._slots[0].name == SPEECH
+        return self._template.vocabulary.decode_units(self._content) if is_open else []
+
+    def _open_text(self) -> str:
+        """The text being made, less what may yet turn out to be its end or half a letter."""
         slot = self._slots[0]
         lead = [] if self._stops.apply_to(slot) else self._closer(slot)[:-1]
         unsure = max(n for n in range(len(lead) + 1) if self._ends_with(lead[:n]))
         for end in range(len(self._content) - unsure, -1, -1):
-            span = self._template.decode(slot.name, self._content[:end])
-            if span.content[-1:] != "\ufffd":
+            text = self._template.vocabulary.decode(self._content[:end])
+            if not text.endswith("\ufffd"):
                 break
-        return self._stops.settled(span) if self._stops.apply_to(slot) else span
+        return self._stops.without_partial_stop(text) if self._stops.apply_to(slot) else text
 
     def choice(self) -> Choice:
         if self._endings:
@@ -119,7 +127,7 @@ class ReplyGrammar:
             if (rest := self._stops.rest_after(self._slots[0], self._content)) is not None:
                 self._close()
                 self._force(rest)
-            elif len(self._content) >= self._most(name) or self._spare_room() < 1:
+            elif len(self._content) >= self._max_tokens(name) or self._spare_room() < 1:
                 self.cut.append(name)
                 self._force(self._close().after)
         elif name == SPEECH:
@@ -145,7 +153,7 @@ class ReplyGrammar:
         rest, goes_on = self._endings.pop()
         if goes_on:
             self._slots = self._form.slots[-2:]
-            if self._spare_room() <= len(rest) or self._most("answer") < 1:
+            if self._spare_room() <= len(rest) or self._max_tokens("answer") < 1:
                 self._slots, rest = [], []
                 self.cut.append("answer")
         self._force(rest)
@@ -162,7 +170,7 @@ class ReplyGrammar:
     def _ends_with(self, tokens: list[int]) -> bool:
         return not tokens or self._content[-len(tokens) :] == tokens
 
-    def _most(self, slot: str) -> int:
+    def _max_tokens(self, slot: str) -> int:
         limits = self._limits
         if slot == SPEECH:
             return limits.speech

@@ -21,10 +21,9 @@ def split_clauses(text: str) -> list[str]:
     """The parts of an answer that an interleaved reply writes and speaks in turn."""
     parts, start = [], 0
     for pause in _PAUSE.finditer(text):
-        part, rest = text[start : pause.end()], text[pause.end() :]
-        if min(map(count_words, (part, rest))) >= MIN_CLAUSE_WORDS and not _ABBREVIATION.search(
-            part
-        ):
+        part, rest = text[start : pause.end()], text[pause.end() :][:MAX_CLAUSE_CHARACTERS]
+        long_enough = min(map(count_words, (part, rest))) >= MIN_CLAUSE_WORDS
+        if long_enough and not _ABBREVIATION.search(part):
             parts.append(part)
             start = pause.end()
     parts.append(text[start:])
@@ -43,22 +42,22 @@ def split_text(text: str, characters: int, read: Callable[[str], str] = str.stri
 
     `read` rewrites each sentence or clause, and may make it longer or take its punctuation.
     """
-    most, pieces = max(1, characters), list[str]()
-    for piece in _split_text(text, most, 0, deepest=2):
-        pieces += _split_text(read(piece), most, 0)
+    limit, pieces = max(1, characters), list[str]()
+    for piece in _split_text(text, limit, 0, deepest=2):
+        pieces += _split_text(read(piece), limit, 0)
     return [piece.strip() for piece in pieces if piece.strip()]
 
 
-def _split_text(text: str, most: int, level: int, deepest: int | None = None) -> Iterator[str]:
-    if len(text.strip()) <= most or level == deepest:
+def _split_text(text: str, limit: int, level: int, deepest: int | None = None) -> Iterator[str]:
+    if len(text.strip()) <= limit or level == deepest:
         yield text
     elif level == len(_BREAKS):
-        yield from (text[start : start + most] for start in range(0, len(text), most))
+        yield from (text[start : start + limit] for start in range(0, len(text), limit))
     else:
         ends = [match.end() for match in re.finditer(_BREAKS[level], text)]
         start = 0
         for end, following in pairwise([*ends, len(text)]):
-            if level == 0 or len(text[start:following].strip()) > most:
-                yield from _split_text(text[start:end], most, level + 1, deepest)
+            if level == 0 or len(text[start:following].strip()) > limit:
+                yield from _split_text(text[start:end], limit, level + 1, deepest)
                 start = end
-        yield from _split_text(text[start:], most, level + 1, deepest)
+        yield from _split_text(text[start:], limit, level + 1, deepest)

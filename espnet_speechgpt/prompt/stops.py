@@ -15,11 +15,11 @@ class Stops:
         single = self._vocabulary.special_ids | self._vocabulary.marker_ids
         self.tokens = [single[stop] for stop in stops if stop in single]
         self._texts = [stop for stop in stops if stop not in single]
-        self._whole = re.compile("|".join(map(re.escape, self._texts)) or "(?!)")
+        self._pattern = re.compile("|".join(map(re.escape, self._texts)) or "(?!)")
         self._longest = max(map(len, self._texts), default=0)
 
     def apply_to(self, slot: Slot) -> bool:
-        """Not where a marker comes next, which is a surer sign."""
+        """Whether stop strings end this slot: not where a marker follows, a surer sign."""
         markers = self._vocabulary.marker_ids.values()
         return bool(self._texts) and slot.name != SPEECH and slot.after[0] not in markers
 
@@ -27,21 +27,20 @@ class Stops:
         """If `content` has just reached a stop, the slot's fixed tokens that are still to come."""
         if not self.apply_to(slot):
             return None
-        if not (found := self._whole.search(self._vocabulary.decode(content[-self._longest :]))):
+        if not (match := self._pattern.search(self._vocabulary.decode(content[-self._longest :]))):
             return None
         for count in range(1, len(slot.after) + 1):
-            if self._vocabulary.decode(slot.after[:count]).startswith(found[0]):
+            if self._vocabulary.decode(slot.after[:count]).startswith(match[0]):
                 return slot.after[count:]
         return slot.after  # it was another slot's stop
 
     def before(self, span: Span) -> Span:
         if not isinstance(span.content, str):
             return span
-        return Span(span.name, self._whole.split(span.content)[0].strip())
+        return Span(span.name, self._pattern.split(span.content)[0].strip())
 
-    def settled(self, span: Span) -> Span:
-        """Less what may yet turn out to be a stop."""
-        text = str(span.content)
+    def without_partial_stop(self, text: str) -> str:
+        """`text`, less an end that may yet turn out to be a stop."""
         starts = (stop[:length] for stop in self._texts for length in range(len(stop)))
         unsure = max(len(start) for start in starts if text.endswith(start))
-        return Span(span.name, text[: len(text) - unsure].strip())
+        return text[: len(text) - unsure].strip()

@@ -58,10 +58,8 @@ class TemplateText(Settings):
             raise ValueError(f"{path}: markers must be distinct and not empty")
         for task, (prompt, reply) in SPANS.items():
             form = template.forms().get(task, _NO_FORM)
-            if (
-                sorted(_SLOT.findall(form.prompt)) != sorted(prompt)
-                or _SLOT.findall(form.reply) != reply
-            ):
+            slots = sorted(_SLOT.findall(form.prompt)), _SLOT.findall(form.reply)
+            if slots != (sorted(prompt), reply):
                 raise ValueError(
                     f"{path}: {task} needs the slots {prompt} in its prompt, {reply} in its reply"
                 )
@@ -72,7 +70,7 @@ class TemplateText(Settings):
         return template
 
     def forms(self) -> dict[Task, TurnForm]:
-        """Unless stated, an audio instruction is asked as ASR is, and answered as speech is."""
+        """Each task's form. By default an audio instruction has ASR's prompt and a chat's reply."""
         asr, answered = (self.tasks.get(t, _NO_FORM) for t in (Task.ASR, Task.SPEECH_TO_TEXT))
         derived = TurnForm(prompt=asr.prompt, reply=answered.reply)
         return {Task.AUDIO_INSTRUCTION: derived} | self.tasks
@@ -178,7 +176,7 @@ class Template:
             *self._fill(self.replies[turn.task], turn.reply, turn.task, Role.SCORED, Role(0)),
         ]
 
-    def recalled(self, history: Sequence[Exchange], room: int) -> tuple[Exchange, ...]:
+    def fit_history(self, history: Sequence[Exchange], room: int) -> tuple[Exchange, ...]:
         """The latest turns that fit in `room` tokens."""
         first = len(history)
         while first and (room := room - len(self.history([history[first - 1]]))) >= 0:
@@ -218,7 +216,7 @@ class Template:
             yield Run(after, role, task)
 
     def _in_slot(self, span: Span, slot: Slot) -> tuple[list[int], list[int]]:
-        """A span's tokens, and those after it. One that has some of each counts as the span's."""
+        """Return (a span's tokens, those after it). A token that straddles both is the span's."""
         alone = self.encode(span)
         if not slot.joined:
             return alone, slot.after

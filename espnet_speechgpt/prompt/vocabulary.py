@@ -4,6 +4,7 @@ import json
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Self
 
@@ -12,7 +13,7 @@ from tokenizers import Tokenizer
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
 from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
 from espnet_speechgpt.settings import parse_as
-from espnet_speechgpt.units.codebook import check_units
+from espnet_speechgpt.tokenizer.codebook import check_units
 
 FORMAT_VERSION = 1
 
@@ -93,12 +94,6 @@ class Vocabulary:
         """Any ids as text for a person to read."""
         names = self._special | {id: name for name, id in self.marker_ids.items()}
         names |= {id: f"<{unit}>" for unit, id in enumerate(self.unit_ids)}
-        shown = ""
-        text: list[int] = []
-        for id in ids:
-            if id in names:
-                shown += self._tokenizer.decode(text) + names[id]
-                text = []
-            else:
-                text.append(id)
-        return shown + self._tokenizer.decode(text)
+        runs = ((named, list(run)) for named, run in groupby(ids, names.__contains__))
+        decode = self._tokenizer.decode
+        return "".join("".join(names[id] for id in r) if named else decode(r) for named, r in runs)

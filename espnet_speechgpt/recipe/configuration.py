@@ -2,27 +2,30 @@
 
 import argparse
 from functools import cached_property
+from typing import Any
 
-from espnet_speechgpt.corpus.entry import TRAIN
+from espnet_speechgpt.corpus.entry import TRAIN, VALID
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.evaluation.settings import EvaluationSettings
-from espnet_speechgpt.instruct.settings import InstructSettings
+from espnet_speechgpt.instruct.settings import DialogueMix, InstructSettings, StageMix
 from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.prompt.template import FILE as TEMPLATE
 from espnet_speechgpt.prompt.template import TemplateText
-from espnet_speechgpt.recipe.options import config
+from espnet_speechgpt.recipe.lm_stages import CROSS_MODAL, LM_STAGES, LmStage
+from espnet_speechgpt.recipe.options import TUNABLE, read_settings
 from espnet_speechgpt.recipe.reuse import Reuse
-from espnet_speechgpt.recipe.settings import LanguageSettings, TokenSettings
+from espnet_speechgpt.recipe.settings import LanguageSettings, TokenSettings, with_lm_stages
 from espnet_speechgpt.recipe.sources import Sources
 from espnet_speechgpt.settings import Settings
 from espnet_speechgpt.text2unit.settings import PairSettings
-from espnet_speechgpt.training.defaults import lookup
-from espnet_speechgpt.units.codebook import Codebook, UnitSettings
+from espnet_speechgpt.tokenizer.codebook import Codebook, UnitSettings
+from espnet_speechgpt.training.defaults import Kind, lookup, resolved
+from espnet_speechgpt.training.options import FITTING, HARMLESS
 from espnet_speechgpt.zoo.card import CardSettings
 from espnet_speechgpt.zoo.manifest import InferenceSettings, Manifest
 
-LM_STAGES = {"lm1": 9, "lm2": 10, "lm3": 11}
+PARTS = (TRAIN, VALID)
 
 
 class Configuration:
@@ -31,22 +34,20 @@ class Configuration:
         self.sources = Sources(options, self.reuse.trains_lm, self.reuse.trains_vocoder)
         self.language = self._language()
         self.unit_settings = self._settings(UnitSettings, "units")
-        self.instruct_settings = self._settings(InstructSettings, "instruct")
-        self.token_settings = self._settings(TokenSettings, "tokens")
+        self.instruct_settings = self._settings(with_lm_stages(InstructSettings, "mix"), "instruct")
+        self.token_settings = self._settings(with_lm_stages(TokenSettings, "rows"), "tokens")
         self.inference_settings = self._settings(InferenceSettings, "inference")
         self.evaluation_settings = self._settings(EvaluationSettings, "evaluation")
         self.benchmarks = self.evaluation_settings.benchmarks(options.test_sets)
         self.evaluated = [*options.test_sets, *self.benchmarks]
         self.card_settings = self._settings(CardSettings, "card")
         if self.reuse.codebook:
-            size = {"num_units": Codebook.read(self.reuse.codebook.path).num_units}
-            self.unit_settings = self.unit_settings.model_copy(update=size)
-        self.training_configs = {
-            name: config(options, name) for name in ("vocoder", "text2unit", *LM_STAGES)
-        }
-        self.pair_settings = PairSettings.parse(
-            self.training_configs["text2unit"].pop("pairs", {}), "text2unit: pairs"
-        )
+            given = Codebook.read(self.reuse.codebook.path)
+            facts = {"num_units": given.num_units, "deduplicate": given.deduplicate}
+            self.unit_settings = self.unit_settings.model_copy(update=facts)
+        self.training_configs = {n: read_settings(options, n) for n in ("text2unit", *TUNABLE)}
+        pairs = self.training_configs["text2unit"].pop("pairs", {})
+        self.pair_settings = PairSettings.parse(pairs, "text2unit: pairs")
         self.wordings = Wordings.load(self.language.wordings)
         if self.reuse.lm:  # it keeps the template and the reply format that it has learned
             self.template = TemplateText.load(self.reuse.lm.path / TEMPLATE)
@@ -59,71 +60,68 @@ class Configuration:
             if self.language.system is not None:
                 self.template = self.template.model_copy(update={"system": self.language.system})
         self.lm_stages = self._lm_stages()
-        self._imply_stage_3_settings()
+        self._imply_lm_settings()
         self.has_text2unit = bool(options.text2unit_config and self.lm_stages)
         self.means = self._means_of_speaking() if self.lm_stages else "recordings"
 
     def _language(self) -> LanguageSettings:
-        """A given LM knows its own code. The normaliser carries it to wherever text is read."""
+        """The language settings, with a given LM's code by default, also in the normaliser."""
         language, given = self._settings(LanguageSettings, "language"), self.reuse.lm
         code = language.code or (Manifest.read(given.path.parent).language if given else None)
         normalizer = language.normalizer.model_copy(update={"language": code})
         return language.model_copy(update={"code": code, "normalizer": normalizer})
 
-    def _imply_stage_3_settings(self) -> None:
-        """It keeps up stage 2's CTC side loss, and its LoRA finds the new rows trained."""
-        lm3 = self.training_configs["lm3"]
-        if isinstance(lora := lookup(lm3, "lm_conf", "lora"), dict):
-            lora.setdefault("new_rows", False)
-        weight = self.ctc_weight("lm2") if "lm2" in self.lm_stages else 0
-        if weight and lookup(lm3, "model_conf", "ctc_weight") is None:
-            lm3["model_conf"] = dict(lm3.get("model_conf") or {}, ctc_weight=weight)
+    def _imply_lm_settings(self) -> None:
+        weight = 0.0
+        for stage in self.lm_stages:
+            own = self.training_configs[stage.name]
+            if isinstance(lora := lookup(own, "lm_conf", "lora"), dict):
+                lora.setdefault("new_rows", stage.trains_new_rows)
+            if stage.keeps_ctc and weight and lookup(own, "model_conf", "ctc_weight") is None:
+                own["model_conf"] = dict(own.get("model_conf") or {}, ctc_weight=weight)
+            weight = self.ctc_weight(stage)
 
-    def ctc_weight(self, stage: str) -> float:
-        return lookup(self.training_configs[stage], "model_conf", "ctc_weight") or 0
+    def ctc_weight(self, stage: LmStage) -> float:
+        return lookup(self.training_configs[stage.name], "model_conf", "ctc_weight") or 0
 
-    @property
-    def replays_unlabelled(self) -> bool:
-        """Whether LM stages 2 and 3 have stage 1's speech, which the CTC side loss would undo."""
-        if (passes := self.instruct_settings.lm2.unlabelled_passes) is not None:
-            return passes > 0
-        learned = "lm1" in self.lm_stages or bool(self.reuse.lm)
-        return learned and any(map(self.ctc_weight, self.lm_stages))
+    def mix_of[M: StageMix](self, stage: LmStage[M]) -> M:
+        return getattr(self.instruct_settings, stage.name)
+
+    def shaping(self, kind: Kind, name: str) -> dict[str, Any]:
+        """The settings of a training that have a say in its weights, with every default."""
+        settings = resolved(kind, self.training_configs[name])
+        return {key: value for key, value in settings.items() if key not in HARMLESS | FITTING}
 
     @property
     def speaks_inputs(self) -> bool:
         return any(Task.AUDIO_INSTRUCTION in self.spoken_tasks(stage) for stage in self.lm_stages)
 
-    def _lm_stages(self) -> list[str]:
-        if not self.reuse.trains_lm:
-            return []
-        named, first = ["lm2", *self.options.finetune], self.reuse.first_lm_stage or "lm1"
-        stages = [n for n in LM_STAGES if n in named or getattr(self.options, f"{n}_config")]
-        return stages[stages.index(first) :] if first in stages else stages
+    def _lm_stages(self) -> list[LmStage]:
+        first, tuned = self.reuse.first_lm_stage, self.options.finetune
+        stages = LM_STAGES[LM_STAGES.index(first) if first else 0 :] if self.reuse.trains_lm else []
+        named = [s.name for s in stages if getattr(self.options, f"{s.name}_config")] + tuned
+        return [stage for stage in stages if stage.name in named or not stage.optional]
 
     def _settings[T: Settings](self, kind: type[T], name: str) -> T:
         source = getattr(self.options, f"{name}_config") or f"--{name}_args"
-        return kind.parse(config(self.options, name), source)
+        return kind.parse(read_settings(self.options, name), source)
 
     def _means_of_speaking(self) -> str:
         speaking = self.instruct_settings.speaking
-        ready = {
-            "tts": bool(speaking.piper_voices or speaking.commands),
-            "text2unit": self.has_text2unit,
-            "recordings": True,
-        }
-        means: str = speaking.means or next(name for name in ready if ready[name])
-        if not ready[means]:
-            lack = "piper_voices or commands" if means == "tts" else "--text2unit_config"
-            raise ValueError(f"speaking.means is {means}, which needs {lack}")
-        return means
+        has_voices = speaking.piper_voices or speaking.commands
+        if speaking.means == "tts" and not has_voices:
+            raise ValueError("speaking.means is tts, which needs piper_voices or commands")
+        if speaking.means == "text2unit" and not self.has_text2unit:
+            raise ValueError("speaking.means is text2unit, which needs --text2unit_config")
+        usual = "tts" if has_voices else "text2unit" if self.has_text2unit else "recordings"
+        return speaking.means or usual
 
     @cached_property
     def has_encoder(self) -> bool:
-        """False if all the units come from files, and nothing says what made them."""
-        sources, instruct = self.sources, self.instruct_settings
+        """Whether audio can be tokenised: not if all units come from files of unknown origin."""
+        sources = self.sources
         files = [path for name in sources.encoded if (path := sources.units_file(name))]
-        files += [path for stage in self.lm_stages for path in getattr(instruct, stage).speech_data]
+        files += [path for stage in self.lm_stages for path in self.mix_of(stage).speech_data]
         if self.lm_stages and not files and not sources.train:
             raise ValueError("there is nothing to train on: give --train_set, or speech_data")
         if self.unit_settings.centroids or self.reuse.codebook:
@@ -136,8 +134,10 @@ class Configuration:
         return not files
 
     @property
-    def has_vocoder(self) -> bool:
-        return self.has_encoder and bool(self.sources.vocoder or self.reuse.vocoder)
+    def lacks_vocoder(self) -> str | None:
+        """Why the recipe can have none, if so."""
+        has_one = self.has_encoder and (self.sources.vocoder or self.reuse.vocoder)
+        return None if has_one else "it needs audio, and the units came from files"
 
     @property
     def trains_vocoder(self) -> bool:
@@ -147,13 +147,11 @@ class Configuration:
 
     @cached_property
     def sets(self) -> list[str]:
-        tests = self.options.test_sets if self.has_vocoder else []
-        needing_audio = [
-            *tests,
-            *self.sources.vocoder,
-            *(self.sources.valid if self.trains_vocoder else []),
-        ]
-        if name := next(filter(self.sources.units_file, needing_audio), None):
+        tests = [] if self.lacks_vocoder else self.options.test_sets
+        valid = self.sources.valid if self.trains_vocoder else {}
+        if name := next(
+            filter(self.sources.units_file, [*tests, *self.sources.vocoder, *valid]), None
+        ):
             raise ValueError(
                 f"{self.sources.datadir / name} has no audio, which the vocoder and tests need"
             )
@@ -161,22 +159,19 @@ class Configuration:
             raise ValueError("the vocoder needs a --valid_set")
         return list(dict.fromkeys([*self.sources.encoded, *tests]))
 
-    def mix(self, stage: str, part: str) -> Mix:
+    def sets_of(self, stage: LmStage, part: str) -> Mix:
         if part != TRAIN:
             return self.sources.valid
-        return self.sources.lm1 if stage == "lm1" else self.sources.train
+        return self.sources.lm1 if stage.unlabelled else self.sources.train
 
-    def recorded_in(self, part: str) -> list[str]:
-        """The sets whose recordings may speak the dialogues of this part."""
-        return [*([] if part == TRAIN else self.sources.valid), *self.sources.train]
+    def dialogue_passes(self, stage: LmStage) -> dict[Task, float]:
+        mix = self.mix_of(stage)
+        return mix.dialogue_passes.by_task() if isinstance(mix, DialogueMix) else {}
 
-    def spoken_tasks(self, stage: str) -> list[Task]:
+    def spoken_tasks(self, stage: LmStage) -> list[Task]:
         """The formats that this LM stage takes from the spoken dialogue set.
 
         LM stage 2 takes its written dialogues from the set itself, with answers of any length.
         """
-        mix = getattr(self.instruct_settings, stage)
-        passes = {} if stage == "lm1" else mix.dialogue_passes.by_task()
-        return [
-            t for t, count in passes.items() if count and (stage, t) != ("lm2", Task.TEXT_TO_TEXT)
-        ]
+        passes, written = self.dialogue_passes(stage).items(), (CROSS_MODAL, Task.TEXT_TO_TEXT)
+        return [task for task, count in passes if count and (stage, task) != written]

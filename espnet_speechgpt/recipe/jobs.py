@@ -2,11 +2,39 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from pydantic_core import to_jsonable_python
+
+from espnet_speechgpt.cluster.shards import SHARDS, shard_path
 from espnet_speechgpt.cluster.submit import check_slot, submit
 from espnet_speechgpt.cluster.ticket import LOCAL, Slot
+from espnet_speechgpt.corpus.records import write_records
+from espnet_speechgpt.recipe.configuration import Configuration
+from espnet_speechgpt.settings import write_yaml
+from espnet_speechgpt.training.defaults import Kind
+
+ORDERS = "orders.yaml"
+
+
+class Job(NamedTuple):
+    folder: Path  # that it helps to fill
+    number: int  # from 1
+    total: int  # in the array
+    ngpu: int  # that the jobs of a machine share
+
+    @property
+    def device(self) -> str:
+        from espnet_speechgpt.devices import job_device
+
+        return job_device(self.ngpu, self.number)
+
+    def write(self, records: Iterable[Any]) -> None:
+        write_records(shard_path(self.folder, self.number, self.total), records)
 
 
 def _launcher(gpus: int, decoding: bool = False) -> str:
@@ -24,21 +52,35 @@ def training_slot(options: argparse.Namespace) -> Slot:
 
 
 def run_training(
-    options: argparse.Namespace, folder: Path, module: str, arguments: Sequence[object]
+    config: Configuration, kind: Kind, name: str, inputs: dict[str, list], folder: Path
 ) -> None:
-    submit(training_slot(options), folder, f"espnet_speechgpt.bin.{module}", arguments)
+    """Run one of our ESPnet tasks, with the config `name`, and `inputs` as its options."""
+    write_yaml(folder / "train.yaml", config.training_configs[name])
+    arguments = [f"--config={folder / 'train.yaml'}", f"--output_dir={folder}"]
+    arguments.append(f"--ngpu={config.options.ngpu}")
+    for option, values in inputs.items():
+        arguments += [f"--{option}", *values]
+    submit(training_slot(config.options), folder, f"espnet_speechgpt.bin.{kind}_train", arguments)
 
 
+@contextmanager
 def run_jobs(
     folder: Path,
-    module: str,
-    arguments: Sequence[object],
+    function: Callable[..., None],
     jobs: int = 0,
     ngpu: int = 0,
     decoding: bool = False,
-) -> None:
-    """Run one job, or an array of `jobs`. Each uses one of the `ngpu` GPUs, if there are any."""
-    gpus = min(ngpu, 1)
-    arguments = [*arguments, *([f"--ngpu={ngpu}"] if ngpu else [])]
-    slot = Slot(_launcher(gpus, decoding), gpus)
-    submit(slot, folder, f"espnet_speechgpt.bin.{module}", arguments, jobs)
+    **orders: Any,
+) -> Iterator[None]:
+    """Call `function(job, **orders)` in one job, or in an array of `jobs`, each on one GPU or none.
+
+    The orders are all that a job goes by: it may run without the recipe's environment. Its shards
+    last until the `with` block ends.
+    """
+    write_yaml(folder / ORDERS, to_jsonable_python(orders))
+    arguments = [f"{function.__module__}:{function.__name__}", folder, f"--ngpu={ngpu}"]
+    slot = Slot(_launcher(ngpu, decoding), min(ngpu, 1))
+    submit(slot, folder, "espnet_speechgpt.bin.job", arguments, jobs, function.__name__)
+    yield
+    shutil.rmtree(folder / SHARDS, ignore_errors=True)
+    (folder / ORDERS).unlink()

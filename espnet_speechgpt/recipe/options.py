@@ -1,13 +1,16 @@
 """A recipe's command-line options."""
 
 import argparse
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from espnet_speechgpt.artefacts.hub import Tag
 from espnet_speechgpt.corpus.checking import MAX_SECONDS, MIN_SECONDS
 from espnet_speechgpt.corpus.mixing import Mix, parse_mix
-from espnet_speechgpt.settings import override, read_yaml
+from espnet_speechgpt.recipe.lm_stages import LM_STAGES
+from espnet_speechgpt.settings import override, read_yaml, spellings
 
 CONFIGS = {
     "language": "the wordings, system prompt, text normaliser and error rates",
@@ -16,14 +19,14 @@ CONFIGS = {
     "text2unit": "stage 6; '' goes without this stage",
     "instruct": "stage 7: what goes into SpeechInstruct",
     "tokens": "stage 8: the backbone, the template and the rows",
-    "lm1": "stage 9; '' goes without this stage",
-    "lm2": "stage 10",
-    "lm3": "stage 11; '' goes without this stage",
+    **{
+        s.name: f"stage {s.number}" + "; '' goes without this stage" * s.optional for s in LM_STAGES
+    },
     "inference": "stage 12: the model's default voice and sampling",
     "evaluation": "stages 13 and 14",
     "card": "stage 15: the model card's description and licences",
 }
-TUNABLE = ("vocoder", "lm1", "lm2", "lm3")
+TUNABLE = ("vocoder", *(stage.name for stage in LM_STAGES))
 
 
 def boolean(text: str) -> bool:
@@ -32,16 +35,13 @@ def boolean(text: str) -> bool:
     return text.lower() == "true"
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be 1 or more")
-    return int(text)
+def at_least(smallest: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if int(text) < smallest:
+            raise argparse.ArgumentTypeError(f"must be {smallest} or more")
+        return int(text)
 
-
-def count(text: str) -> int:
-    if int(text) < 0:
-        raise argparse.ArgumentTypeError("must be 0 or more")
-    return int(text)
+    return number
 
 
 def numbers(text: str) -> list[int]:
@@ -71,22 +71,18 @@ def repository(text: str) -> str:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     def option(name: str, kind: Any, default: Any, meaning: str, **more: Any) -> None:
-        spellings = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"])  # as in ESPnet
-        note = f" (default: {default})" if default != "" else ""
-        parser.add_argument(
-            *spellings, type=kind, default=default, metavar="X", help=meaning + note, **more
-        )
+        meaning += f" (default: {default})" if default != "" else ""
+        flags = spellings(name)[::-1]  # as in ESPnet first
+        parser.add_argument(*flags, type=kind, default=default, metavar="X", help=meaning, **more)
 
     option("stage", int, 1, "the first stage to run")
     option("stop_stage", int, 15, "the last stage to run")
     option("skip_stages", numbers, "", "stages to leave out, such as '1 2'")
     option("dry_run", boolean, "false", "only list what would run")
-    option("ngpu", count, 0, "GPUs on each machine of a training; other jobs take one each")
-    option("num_nodes", positive, 1, "machines for each training")
-    option("cpu_ranks", positive, 1, "processes on each machine of a training without GPUs")
-    option(
-        "nj", positive, 2, "parallel jobs for formatting, units, speaking dialogues and decoding"
-    )
+    option("ngpu", at_least(0), 0, "GPUs on each machine of a training; other jobs take one each")
+    option("num_nodes", at_least(1), 1, "machines for each training")
+    option("cpu_ranks", at_least(1), 1, "processes on each machine of a training without GPUs")
+    option("nj", at_least(1), 2, "parallel jobs for formatting, units, dialogues and decoding")
     option("datadir", Path, "data", "Kaldi data directories, and dialogues/")
     option("dumpdir", Path, "dump", "audio, units and tokens")
     option("expdir", Path, "exp", "trained models and results")
@@ -97,12 +93,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     option("valid_set", str, "valid", "the data directory to validate on")
     option("test_sets", str.split, "test", "the data directories to decode and score")
     option("min_wav_duration", float, MIN_SECONDS, "seconds; training drops shorter utterances")
-    option(
-        "max_wav_duration",
-        float,
-        MAX_SECONDS,
-        "seconds; longer ones are cut if unlabelled, or dropped",
-    )
+    option("max_wav_duration", float, MAX_SECONDS, "seconds; longer ones are cut, or dropped")
     option("download_model", str, "", "a tag, URL, zip or folder, to use in place of training")
     for part in ("units", "vocoder", "lm"):
         option(f"{part}_from", str, "", f"a model whose {part} to use, in place of training")
@@ -115,7 +106,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 class _Accumulate(argparse.Action):
-    """A user's `--lm2_args` adds to those that `run.sh` passes."""
+    """Joins a repeated option's values, so that a user's `--lm2_args` adds to `run.sh`'s."""
 
     def __call__(self, parser: Any, namespace: Any, value: Any, option: Any = None) -> None:
         setattr(namespace, self.dest, f"{getattr(namespace, self.dest)} {value}".strip())
@@ -125,14 +116,12 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     # argparse would take the value in `--lm2_args --max_steps=5` for an option.
     joined, remaining = [], iter(words)
     for word in remaining:
-        takes_options = (
-            word.startswith("--") and word.endswith(("args", "opts")) and "=" not in word
-        )
+        takes_options = re.fullmatch(r"--[^=]*(args|opts)", word)
         joined.append(f"{word}={next(remaining, '')}" if takes_options else word)
     return parser.parse_args(joined)
 
 
-def config(options: argparse.Namespace, name: str) -> dict[str, Any]:
+def read_settings(options: argparse.Namespace, name: str) -> dict[str, Any]:
     """`--<name>_config` with `--<name>_args` applied."""
     path = getattr(options, f"{name}_config")
     return override(read_yaml(path) if path else {}, getattr(options, f"{name}_args"))

@@ -1,12 +1,12 @@
 """The settings that only a recipe has."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, create_model
 
 from espnet_speechgpt.corpus.normalizer import Normalizer
-from espnet_speechgpt.lm.tokenize import RowSettings
+from espnet_speechgpt.recipe.lm_stages import LM_STAGES
 from espnet_speechgpt.settings import Settings
 
 
@@ -28,6 +28,10 @@ class TokenSettings(Settings):
     template: str = "paper"  # or `compact`, `released`, or a file
     unit_embeddings: Literal["random", "centroids"] = "random"  # their starting values
     seed: NonNegativeInt = 0
-    lm1: RowSettings = RowSettings(length=2048)
-    lm2: RowSettings = RowSettings()
-    lm3: RowSettings = RowSettings()
+
+
+def with_lm_stages[T: Settings](kind: type[T], attribute: str) -> type[T]:
+    """`kind` with a field for each LM stage, whose default is the `attribute` of its entry."""
+    defaults = {stage.name: getattr(stage, attribute) for stage in LM_STAGES}
+    fields: dict[str, Any] = {name: (type(value), value) for name, value in defaults.items()}
+    return create_model(kind.__name__, __base__=kind, **fields)

@@ -4,16 +4,21 @@ import argparse
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from espnet_speechgpt.artefacts.fingerprint import file_fingerprint, fingerprint, remembered
+from espnet_speechgpt.artefacts.fingerprint import (
+    file_fingerprint,
+    fingerprint,
+    pretrained_fingerprint,
+    remembered,
+)
 from espnet_speechgpt.corpus.kaldi import scp_stamp
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.corpus.tables import stream_table
-from espnet_speechgpt.units.given import given_units
+from espnet_speechgpt.tokenizer.given import given_units
 
 
 class Sources:
     def __init__(self, options: argparse.Namespace, for_lm: bool, for_vocoder: bool) -> None:
-        """The sets of a part that isn't trained are left out."""
+        """Without `for_lm` or `for_vocoder`, the sets that only that part needs are left out."""
         self.datadir: Path = options.datadir
         self._cache = options.dumpdir / "hashes"
         self.train: Mix = options.train_set
@@ -45,6 +50,12 @@ class Sources:
         self, path: Path | None, digest: Callable[[Path], str] = file_fingerprint
     ) -> str | None:
         return remembered(path, self._cache, digest) if path else None
+
+    def hashes(self, paths: Iterable[Path]) -> list[str | None]:
+        return list(map(self.hash, paths))
+
+    def pretrained_hash(self, name: str) -> str:
+        return pretrained_fingerprint(name, self._cache)
 
     def table_hash(self, name: str, table: str) -> str | None:
         return self._optional(self.datadir / name / table, _rows_hash)

@@ -13,8 +13,8 @@ def bind(host: str, port: int, api_key: str | None) -> socket.socket:
     if api_key is not None and not (api_key.isascii() and api_key.split() == [api_key]):
         raise ValueError("the API key must be ASCII, with no spaces, and not empty")
     try:
-        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-        family, kind, protocol, _, address = min(found, key=lambda each: each[0])  # IPv4 first
+        addresses = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = min(addresses, key=lambda each: each[0])  # IPv4 first
         if not api_key and not ipaddress.ip_address(address[0]).is_loopback:
             raise ValueError(
                 f"other machines can reach {host}, so it needs a key: set {KEY_VARIABLE}"

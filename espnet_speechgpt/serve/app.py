@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
-from espnet_speechgpt.inference.engine import Engine
+from espnet_speechgpt.engine.engine import Engine
 from espnet_speechgpt.prompt.conversation import Request, Task, spans
 from espnet_speechgpt.serve.chat import create_completion
 from espnet_speechgpt.serve.errors import Refusal, respond_to, shutting_down
@@ -25,6 +25,7 @@ from espnet_speechgpt.serve.page import mount_page
 from espnet_speechgpt.serve.service import MODEL_ID, Service
 from espnet_speechgpt.serve.speech import create_speech
 from espnet_speechgpt.serve.transcriptions import create_transcription
+from espnet_speechgpt.zoo.manifest import Sampling
 
 # Otherwise variables in the environment can make FastAPI report each request to a collector.
 NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
@@ -76,11 +77,9 @@ class Server(uvicorn.Server):
         )
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Refuse new requests, and give those in hand time to finish. Ctrl-C again doesn't wait."""
-        worker, deadline = (
-            self._service.worker,
-            time.monotonic() + self._service.limits.drain_seconds,
-        )
+        """Refuse new requests, and give the others time to finish. Ctrl-C again doesn't wait."""
+        worker, limits = self._service.worker, self._service.limits
+        deadline = time.monotonic() + limits.drain_seconds
         worker.draining = True
         while worker.requests and time.monotonic() < deadline and not self.force_exit:
             await asyncio.sleep(0.05)
@@ -91,8 +90,6 @@ class Server(uvicorn.Server):
 def _warm_up(engine: Engine) -> None:
     """Load every part, so that a damaged one stops the start and the first caller doesn't wait."""
     units = engine.units(np.zeros(SAMPLE_RATE // 10, np.float32))
-    request = Request(
-        Task.ASR, spans(instruction=engine.manifest.instructions[Task.ASR], speech=units)
-    )
-    next(engine.decoder.steps([request], engine.manifest.sampling))
+    asr = spans(instruction=engine.manifest.instructions[Task.ASR], speech=units)
+    next(engine.decoder.generate([Request(Task.ASR, asr)], Sampling()))
     engine.vocode([units], 0)

@@ -13,13 +13,13 @@ _STRING_OR_MARK = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|[,\[{]', re.DOTALL)
 
 
 class Body(pydantic.BaseModel):
-    """Parameters that we don't know are let pass, as OpenAI keeps adding more."""
+    """A request's fields. Unknown ones are let pass, as OpenAI keeps adding more."""
 
     model_config = pydantic.ConfigDict(allow_inf_nan=False)
 
     @classmethod
     def parse(cls, given: bytes | dict[str, Any]) -> Self:
-        """From JSON, or from a form's fields."""
+        """Validate JSON, or a form's fields."""
         try:
             if isinstance(given, dict):
                 return cls.model_validate(given)
@@ -34,23 +34,23 @@ class Body(pydantic.BaseModel):
             raise Refusal(f"{param or 'the body'}: {fault['msg']}", param, code) from None
 
 
-def bounded(most: int) -> Any:
-    """For a list, whose validation then ends at its first fault."""
-    return pydantic.Field(max_length=most, fail_fast=True)
+def bounded(length: int) -> Any:
+    """A field for a list of at most `length` items, whose validation ends at its first fault."""
+    return pydantic.Field(max_length=length, fail_fast=True)
 
 
 def _check_size(document: bytes) -> None:
-    """A value follows a comma or an opening bracket, and has at most a key and a string."""
+    """Refuse too many JSON values before parsing, by counting commas and opening brackets."""
     if sum(map(document.count, (b",", b"[", b"{"))) <= MAX_JSON_VALUES:
         return
     values = 0
-    for tokens, found in enumerate(_STRING_OR_MARK.finditer(document)):
-        values += document[found.start()] != ord('"')
+    for tokens, match in enumerate(_STRING_OR_MARK.finditer(document)):
+        values += document[match.start()] != ord('"')
         if values > MAX_JSON_VALUES or tokens > 3 * MAX_JSON_VALUES:
             message = f"the request has more than {MAX_JSON_VALUES} JSON values"
             raise Refusal(message, code="request_too_large", status=413)
 
 
 def _is_field(part: str | int) -> bool:
-    """pydantic's locations also name the members of unions, such as `list[Part]`."""
+    """Whether a part of pydantic's error location is a field, and not a union's member."""
     return isinstance(part, int) or (part.isidentifier() and part.islower() and part != "str")

@@ -1,6 +1,6 @@
 """`/v1/chat/completions`."""
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -10,23 +10,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
-from espnet_speechgpt.inference.answering import Question, history_room, stream_answer
-from espnet_speechgpt.inference.memory import Memory
-from espnet_speechgpt.inference.reply import Event
-from espnet_speechgpt.inference.streams import hear
-from espnet_speechgpt.prompt.conversation import Exchange, written_question
-from espnet_speechgpt.prompt.pieces import join_clauses
+from espnet_speechgpt.engine.answering import Question, RecordedTurn, answer
+from espnet_speechgpt.engine.prefix_cache import PrefixCache
+from espnet_speechgpt.prompt.conversation import Exchange
 from espnet_speechgpt.serve.bodies import Body, bounded
 from espnet_speechgpt.serve.completions import CompletionWriter
 from espnet_speechgpt.serve.errors import Refusal
 from espnet_speechgpt.serve.messages import Message, SpokenAnswers, read_messages
-from espnet_speechgpt.serve.service import (
-    EVENTS,
-    JSON,
-    Service,
-    VoiceId,
-    respond,
-)
+from espnet_speechgpt.serve.service import EVENTS, JSON, Service, VoiceId, respond
 
 MAX_MESSAGES = 2048
 # To let these pass would give a reply other than the one asked for. Each has its harmless values.
@@ -88,46 +79,34 @@ class ChatRequest(Body, extra="allow"):
 
 async def create_completion(service: Service, answers: SpokenAnswers, request: Request) -> Response:
     body = await run_in_threadpool(ChatRequest.parse, await request.body())
-    events = (await run_in_threadpool(_Turn, service, answers, body)).events()
-    speech, usage = body.speech(), bool(body.stream_options and body.stream_options.include_usage)
+    sampling, speech = service.sampling.changed(body.sampling()), body.speech()
+    voice = service.voice(speech.voice, "audio.voice") if speech else None
+    # Whatever needs no model is checked at once, before any wait for it.
+    question = await run_in_threadpool(_question, service, answers, body.messages)
+    if question.history and service.engine.manifest.forgets(sampling):
+        raise Refusal(_SINGLE_TURNS, "messages", "unsupported_value")
+    events = answer(service.engine, [question], voice, sampling, PrefixCache())
+    usage = bool(body.stream_options and body.stream_options.include_usage)
     writer = CompletionWriter(answers, speech.format if speech else None, usage)
     if body.stream:
         return await respond(request, writer.chunks(events), EVENTS, streamed=True)
-    return await respond(request, writer.whole(events), JSON, streamed=False)
+    return await respond(request, writer.completion(events), JSON, streamed=False)
 
 
-class _Turn:
-    """Whatever needs no model is checked at once, before any wait for it."""
+def _question(service: Service, answers: SpokenAnswers, messages: list[Message]) -> Question:
+    seconds = 0.0  # of audio decoded so far
 
-    def __init__(self, service: Service, answers: SpokenAnswers, body: ChatRequest) -> None:
-        self._service, self._engine = service, service.engine
-        self._sampling, speech = service.sampling.changed(body.sampling()), body.speech()
-        self._voice = service.voice(speech.voice, "audio.voice") if speech else None
-        self._earlier, asked = read_messages(body.messages, service, answers)
-        if self._earlier and service.engine.manifest.forgets(self._sampling):
-            raise Refusal(_SINGLE_TURNS, "messages", "unsupported_value")
-        self._seconds = 0.0  # of audio decoded so far
-        self._text = asked.text
-        self._clip = None if asked.audio is None else self._decode(asked.audio)
-
-    def events(self) -> Iterator[Event]:
-        """Empty ones mark the time that it takes to hear earlier recordings."""
-        engine, history = self._engine, list[Exchange]()
-        room = min(history_room(engine, self._sampling), engine.decoder.context(self._sampling))
-        for (text, audio), answer in reversed(self._earlier):
-            if room <= 0:  # the rest would be forgotten, so its recordings needn't be heard
-                break
-            transcript = ""
-            pieces = [] if audio is None else engine.speech_in(self._decode(audio))
-            for segment in hear(engine, pieces, self._sampling) if pieces else ():
-                transcript = join_clauses([transcript, segment.text])
-                yield Event()
-            history.insert(0, Exchange(written_question(text, transcript), answer))
-            room -= len(engine.decoder.template.history(history[:1]))
-        question = Question(self._text, self._clip, history)
-        yield from stream_answer(engine, question, self._voice, self._sampling, Memory())
-
-    def _decode(self, audio: str) -> np.ndarray:
-        clip = self._service.audio(audio, "messages", self._seconds)
-        self._seconds += len(clip) / SAMPLE_RATE
+    def decode(audio: str) -> np.ndarray:
+        nonlocal seconds
+        clip = service.audio(audio, "messages", seconds)
+        seconds += len(clip) / SAMPLE_RATE
         return clip
+
+    earlier, last = read_messages(messages, service, answers)
+    history = [
+        Exchange(text or "", reply)
+        if audio is None
+        else RecordedTurn(text, partial(decode, audio), reply)
+        for (text, audio), reply in earlier
+    ]
+    return Question(last.text, None if last.audio is None else decode(last.audio), history)

@@ -7,15 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from espnet_speechgpt.inference.reply import Event, Reply
+from espnet_speechgpt.engine.reply import Event, Reply
 from espnet_speechgpt.serve.encoding import Encoder
 from espnet_speechgpt.serve.messages import SpokenAnswers
-from espnet_speechgpt.serve.service import (
-    MODEL_ID,
-    as_base64,
-    as_event,
-    as_json,
-)
+from espnet_speechgpt.serve.service import MODEL_ID, as_base64, as_event, as_json
 
 
 class CompletionWriter:
@@ -26,7 +21,7 @@ class CompletionWriter:
         id = f"chatcmpl-{secrets.token_hex(16)}"
         self._head = {"id": id, "created": int(time.time()), "model": MODEL_ID}
 
-    def whole(self, events: Iterator[Event]) -> Iterator[bytes]:
+    def completion(self, events: Iterator[Event]) -> Iterator[bytes]:
         for event in events:
             yield as_json(self._completion(event.reply)) if event.reply else b""
 
@@ -60,7 +55,7 @@ class CompletionWriter:
         yield b"data: [DONE]\n\n"
 
     def _audio_chunk(self, samples: np.ndarray) -> bytes:
-        """Whole samples with no base64 padding, as some clients join the chunks, then decode."""
+        """A chunk with no base64 padding or split sample: some clients join them, then decode."""
         assert self._encoder
         data = self._unsent + self._encoder.add(samples)
         size = len(data) - len(data) % 6
@@ -82,24 +77,20 @@ class CompletionWriter:
             audio |= {"transcript": reply.text, "data": as_base64(data)}
             message |= {"content": None, "audio": audio}
         choice = {"index": 0, "message": message, "logprobs": None}
-        choices = [choice | {"finish_reason": reply.finish_reason}]
-        return self._head | {
-            "object": "chat.completion",
-            "choices": choices,
-            "usage": _usage(reply),
-        }
+        choices, head = [choice | {"finish_reason": reply.finish_reason}], self._head
+        return head | {"object": "chat.completion", "choices": choices, "usage": _usage(reply)}
 
     def _keep(self, reply: Reply) -> int:
         return self._answers.keep(self._audio_id, reply.text or "")
 
 
 def _heard(reply: Reply) -> dict[str, Any]:
-    """Our one addition to OpenAI's fields."""
+    """The question's transcript, our one addition to OpenAI's fields."""
     return {} if reply.transcript is None else {"question_transcript": reply.transcript}
 
 
 def _usage(reply: Reply) -> dict[str, int] | None:
     if not reply.usage:
         return None
-    read, _, made = reply.usage
-    return {"prompt_tokens": read, "completion_tokens": made, "total_tokens": read + made}
+    prompt, _, new = reply.usage
+    return {"prompt_tokens": prompt, "completion_tokens": new, "total_tokens": prompt + new}

@@ -44,7 +44,7 @@ class _Pipe(io.BytesIO):
 
 
 class Encoder:
-    """`add` and `finish` return the file's next bytes, which may be none."""
+    """A streaming audio encoder. `add` and `finish` return the file's next bytes, if any."""
 
     def __init__(self, name: str, speed: float = 1) -> None:
         form, self._graph, self._samples = FORMATS[name], _filters(speed), 0

@@ -47,7 +47,7 @@ class Refusal(RequestError):
 
 
 def cut_short(what: str) -> Refusal:
-    """For the routes whose reply has no `finish_reason`."""
+    """The error for a reply that a limit ended, on a route that has no `finish_reason`."""
     message = f"a length limit ended the {what}, not the model, so a part of it is missing"
     return Refusal(message, code="cut_short", status=422)
 

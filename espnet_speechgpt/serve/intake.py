@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from espnet_speechgpt.serve.errors import Refusal, shutting_down
-from espnet_speechgpt.serve.limits import Limits
+from espnet_speechgpt.serve.limits import ServerLimits
 from espnet_speechgpt.serve.service import EVENTS, as_event
 from espnet_speechgpt.serve.worker import Worker
 
@@ -19,15 +19,15 @@ log = logging.getLogger(__name__)
 
 
 class Intake:
-    """For a POST, leaves the place's `Run` in `scope["run"]`, and the body in `scope["body"]`."""
+    """ASGI middleware that gives a POST its `scope["body"]`, and a queue place's `scope["run"]`."""
 
-    def __init__(self, app: ASGIApp, worker: Worker, limits: Limits) -> None:
+    def __init__(self, app: ASGIApp, worker: Worker, limits: ServerLimits) -> None:
         self._app, self._worker, self._limits = app, worker, limits
-        self._in_hand: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def end_all(self) -> None:
-        """Every request that is still in hand gets a 503, or has its stream ended."""
-        for task in self._in_hand:
+        """Give every unfinished request a 503, or end its stream."""
+        for task in self._tasks:
             task.cancel()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -35,11 +35,11 @@ class Intake:
             return await self._app(scope, receive, send)
         reply = _Reply(scope, send)
         taking = asyncio.ensure_future(self._take(scope, receive, reply.send))
-        self._in_hand.add(taking)
+        self._tasks.add(taking)
         try:
             await asyncio.wait([taking])
         finally:
-            self._in_hand.discard(taking)
+            self._tasks.discard(taking)
             taking.cancel()
         if error := shutting_down() if taking.cancelled() else taking.exception():
             await reply.fail(error)
@@ -59,7 +59,7 @@ class Intake:
             raise Refusal(message, code="request_too_large", status=413)
 
     async def _read(self, receive: Receive) -> bytes | None:
-        """None if the client goes first."""
+        """The request's body, or None if the client disconnects first."""
         body, more, started = bytearray(), True, time.monotonic()
         while more:
             behind = time.monotonic() - started - len(body) / SLOWEST_UPLOAD
@@ -109,12 +109,12 @@ class _Reply:
     def __init__(self, scope: Scope, send: Send) -> None:
         self._scope, self._send = scope, send
         self._media_type: str | None = None  # once the status is out
-        self._whole = False
+        self._finished = False
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self._media_type = Headers(raw=message["headers"]).get("content-type", "")
-        self._whole = _is_last(message)
+        self._finished = _is_last(message)
         await self._send(message)
 
     async def fail(self, error: BaseException) -> None:
@@ -123,9 +123,9 @@ class _Reply:
             log.error("%s failed", self._scope["path"], exc_info=error)
         if self._media_type is None:
             await refusal.response()(self._scope, asyncio.Queue().get, self._send)
-        elif not self._whole and self._media_type.startswith(EVENTS):
+        elif not self._finished and self._media_type.startswith(EVENTS):
             await self._send({"type": "http.response.body", "body": as_event(refusal.body())})
-        elif not self._whole:  # audio has no way to say so, but for a body that never ends
+        elif not self._finished:  # audio has no way to say so, but for a body that never ends
             log.warning("%s: breaking off the response: %s", self._scope["path"], refusal)
 
 

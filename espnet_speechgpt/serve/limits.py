@@ -5,7 +5,7 @@ from pydantic import Field
 from espnet_speechgpt.settings import Settings
 
 
-class Limits(Settings):
+class ServerLimits(Settings):
     max_upload_mb: float = Field(25, gt=0, description="MiB in a request's body")
     max_audio_seconds: float = Field(300, gt=0, description="decoded audio in a request")
     max_characters: int = Field(4096, gt=0, description="in a message, or a text to speak")

@@ -37,7 +37,7 @@ class Message(Body):
 
 
 class Said(NamedTuple):
-    """What one side said in one go."""
+    """The consecutive messages of one role, joined."""
 
     text: str | None
     audio: str | None  # in base64

@@ -14,13 +14,14 @@ from fastapi import FastAPI
 from starlette.routing import Mount
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE, as_pcm16
+from espnet_speechgpt.engine.conversation import Conversation
+from espnet_speechgpt.engine.reply import Event
 from espnet_speechgpt.errors import RequestError
-from espnet_speechgpt.inference.conversation import Conversation
-from espnet_speechgpt.inference.reply import Event
 from espnet_speechgpt.serve.page_gate import PageGate
 from espnet_speechgpt.serve.service import Service, as_base64
 
 SESSIONS = 100  # open pages whose conversation is kept; the least recently used goes first
+_SWITCHED_OFF = ("run_history", "ssr_mode", "enable_monitoring", "pwa", "mcp_server")
 _HERE = Path(__file__).parent
 _CONTROLS = """
 <button class="talk" type="button">Talk</button>
@@ -51,9 +52,7 @@ def mount_page(app: FastAPI, service: Service, app_options: dict[str, Any]) -> N
         css_paths=_HERE / "page.css",
         footer_links=[],
         show_error=False,
-        **dict.fromkeys(
-            ["run_history", "ssr_mode", "enable_monitoring", "pwa", "mcp_server"], False
-        ),
+        **dict.fromkeys(_SWITCHED_OFF, False),
     )
     mount = app.routes[-1]
     assert isinstance(mount, Mount)
@@ -110,13 +109,13 @@ def _build(service: Service) -> gr.Blocks:
         }
         rest = [recording, voice, state]
         with_recording = "(_, __, ...rest) => ['', window.takeRecording(), ...rest]"
-        asking = [
+        questions = [
             typed.submit(partial(ask, from_box=True), [typed, *rest], **turn),
             controls.submit(ask, [typed, *rest], js=with_recording, **turn),
             *(example.click(ask, [example, *rest], **turn) for example in examples),
         ]
         silence = {"turn": "", "chunks": []}
-        clear.click(lambda: (None, [], silence), None, [state, chat, controls], cancels=asking)
+        clear.click(lambda: (None, [], silence), None, [state, chat, controls], cancels=questions)
     return page
 
 
@@ -134,9 +133,8 @@ async def _answer(
 
         async with visit.turn:
             earlier, turn, chunks = visit.shown, secrets.token_hex(8), list[str]()
-            if len(visit.conversation.turns) == 1 and service.engine.manifest.forgets(
-                service.sampling
-            ):
+            forgets = service.engine.manifest.forgets(service.sampling)
+            if len(visit.conversation.turns) == 1 and forgets:
                 gr.Info("This model was trained on single turns: it hears each question alone.")
             said = {"user": typed or "", "assistant": ""}
             async for event in run(events()):

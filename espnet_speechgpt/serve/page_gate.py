@@ -19,7 +19,7 @@ _ALLOWED = {
 
 
 class _Call(Body):
-    """Gradio opens an object among these as a path or URL."""
+    """A call to the page. It has no objects, which Gradio would open as a path or URL."""
 
     data: Annotated[list[str | None], bounded(16)]
 

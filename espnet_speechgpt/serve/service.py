@@ -12,12 +12,12 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from espnet_speechgpt.corpus.audio import TooLong, decode_audio
-from espnet_speechgpt.inference.conversation import checked_text
-from espnet_speechgpt.inference.speechgpt import SpeechGPT
-from espnet_speechgpt.inference.streams import Voice
+from espnet_speechgpt.engine.conversation import checked_text
+from espnet_speechgpt.engine.speechgpt import SpeechGPT
+from espnet_speechgpt.engine.synthesis import Voice
 from espnet_speechgpt.serve.bodies import Body
 from espnet_speechgpt.serve.errors import Refusal
-from espnet_speechgpt.serve.limits import Limits
+from espnet_speechgpt.serve.limits import ServerLimits
 from espnet_speechgpt.serve.worker import Worker
 
 MODEL_ID = "speechgpt"
@@ -34,7 +34,7 @@ class VoiceId(Body):
 
 class Service:
     def __init__(
-        self, model: SpeechGPT, limits: Limits, voice: str | None = None, **sampling: Any
+        self, model: SpeechGPT, limits: ServerLimits, voice: str | None = None, **sampling: Any
     ) -> None:
         """`voice` and `sampling` take the place of the model's defaults."""
         self.model, self.engine, self.limits = model, model.engine, limits
@@ -85,17 +85,17 @@ async def respond(
     request: Request, parts: Iterator[bytes], media_type: str, streamed: bool
 ) -> Response:
     """Make `parts` on the model's thread. An empty one is a moment for others to have a turn."""
-    made = (part async for part in request.scope["run"](parts) if part)
+    chunks = (part async for part in request.scope["run"](parts) if part)
     if not streamed:
-        return Response(b"".join([part async for part in made]), media_type=media_type)
-    first = await anext(made, b"")  # until then, a mistake can still set the status
+        return Response(b"".join([part async for part in chunks]), media_type=media_type)
+    first = await anext(chunks, b"")  # until then, a mistake can still set the status
 
-    async def whole() -> AsyncIterator[bytes]:
+    async def body() -> AsyncIterator[bytes]:
         yield first
-        async for part in made:
+        async for part in chunks:
             yield part
 
-    return StreamingResponse(whole(), media_type=media_type, headers={"X-Accel-Buffering": "no"})
+    return StreamingResponse(body(), media_type=media_type, headers={"X-Accel-Buffering": "no"})
 
 
 def as_json(value: Any) -> bytes:

@@ -8,18 +8,11 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from espnet_speechgpt.inference.streams import speak
+from espnet_speechgpt.engine.synthesis import speak
 from espnet_speechgpt.serve.bodies import Body
 from espnet_speechgpt.serve.encoding import FORMATS, Encoder
 from espnet_speechgpt.serve.errors import cut_short
-from espnet_speechgpt.serve.service import (
-    EVENTS,
-    Service,
-    VoiceId,
-    as_base64,
-    as_event,
-    respond,
-)
+from espnet_speechgpt.serve.service import EVENTS, Service, VoiceId, as_base64, as_event, respond
 
 
 class SpeechRequest(Body):
@@ -44,14 +37,18 @@ async def create_speech(service: Service, request: Request) -> Response:
 
     def parts() -> Iterator[bytes]:
         encoder = Encoder(body.response_format, body.speed)
-        for chunk in speak(engine, text, voice, service.sampling):
+        for chunk in next(speak(engine, [text], voice, service.sampling)):
             if chunk.cut:
                 raise cut_short("speech")
             yield framed(encoder.add(chunk.audio))
         yield framed(encoder.finish())
         if in_events:
-            read, _, made = chunk.usage
-            usage = {"input_tokens": read, "output_tokens": made, "total_tokens": read + made}
+            prompt, _, generated = chunk.usage
+            usage = {
+                "input_tokens": prompt,
+                "output_tokens": generated,
+                "total_tokens": prompt + generated,
+            }
             yield as_event({"type": "speech.audio.done", "usage": usage})
 
     media_type = EVENTS if in_events else form.media_type

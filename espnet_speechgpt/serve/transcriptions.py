@@ -12,7 +12,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
-from espnet_speechgpt.inference.streams import Segment, hear
+from espnet_speechgpt.engine import transcription
+from espnet_speechgpt.engine.transcription import Segment
+from espnet_speechgpt.prompt.conversation import Task
 from espnet_speechgpt.prompt.pieces import join_clauses
 from espnet_speechgpt.serve.bodies import Body
 from espnet_speechgpt.serve.errors import Refusal, cut_short
@@ -45,8 +47,9 @@ async def create_transcription(service: Service, request: Request) -> Response:
             message = "this model gives the times of segments, not of words"
             raise Refusal(message, "timestamp_granularities", "unsupported_value")
     clip, manifest = await run_in_threadpool(service.audio, data, "file"), service.engine.manifest
+    service.engine.require(Task.ASR)
     pieces = await run_in_threadpool(service.engine.speech_in, clip)
-    segments = map(_whole, hear(service.engine, pieces, service.sampling))
+    segments = map(_uncut, transcription.segments(service.engine, pieces, service.sampling))
     if body.stream:
         return await respond(request, _events(segments), EVENTS, streamed=True)
 
@@ -62,7 +65,7 @@ async def create_transcription(service: Service, request: Request) -> Response:
     return await respond(request, parts(), media_type, streamed=False)
 
 
-def _whole(segment: Segment) -> Segment:
+def _uncut(segment: Segment) -> Segment:
     if segment.cut:
         raise cut_short(f"transcript of {segment.start:.1f} to {segment.end:.1f} s")
     return segment
@@ -90,7 +93,7 @@ def _written(segments: list[Segment], form: str, seconds: float, language: str) 
 
 
 def _described(segment: Segment) -> dict[str, Any]:
-    """With the meanings that Whisper gives these fields."""
+    """A segment's `verbose_json` fields, with the meanings that Whisper gives them."""
     text = segment.text.encode()
     return {
         "seek": round(100 * segment.start),
@@ -107,9 +110,9 @@ def _described(segment: Segment) -> dict[str, Any]:
 
 def _subtitles(segments: list[Segment], form: str) -> str:
     def clock(seconds: float) -> str:
-        whole, thousandths = divmod(round(1000 * seconds), 1000)
+        total, thousandths = divmod(round(1000 * seconds), 1000)
         point = "," if form == "srt" else "."
-        return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{point}{thousandths:03}"
+        return f"{total // 3600:02}:{total // 60 % 60:02}:{total % 60:02}{point}{thousandths:03}"
 
     written = "WEBVTT\n\n" if form == "vtt" else ""
     for number, (start, end, text, *_) in enumerate(segments, 1):

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from espnet_speechgpt.serve.errors import Refusal, shutting_down
-from espnet_speechgpt.serve.limits import Limits
+from espnet_speechgpt.serve.limits import ServerLimits
 
 _END = object()
 
@@ -19,7 +19,7 @@ type Run = Callable[[Iterator[Any]], AsyncIterator[Any]]
 
 
 class Worker:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: ServerLimits) -> None:
         self.thread = ThreadPoolExecutor(1, "model")
         self._slots = asyncio.Semaphore(limits.max_active)
         self._places = limits.max_active + limits.max_queue
@@ -38,9 +38,9 @@ class Worker:
 
         async def run(items: Iterator[Any]) -> AsyncIterator[Any]:
             # The model runs ahead of the reader, so that a slow one holds nobody up.
-            made: asyncio.Queue[Any] = asyncio.Queue()
-            tasks.append(asyncio.create_task(self._produce(items, made)))
-            while (item := await made.get()) is not _END:
+            queue: asyncio.Queue[Any] = asyncio.Queue()
+            tasks.append(asyncio.create_task(self._produce(items, queue)))
+            while (item := await queue.get()) is not _END:
                 if isinstance(item, Exception):
                     raise item
                 yield item
@@ -53,7 +53,7 @@ class Worker:
             for task in tasks:
                 task.cancel()
 
-    async def _produce(self, items: Iterator[Any], made: asyncio.Queue[Any]) -> None:
+    async def _produce(self, items: Iterator[Any], queue: asyncio.Queue[Any]) -> None:
         async with self._slots:
             item = None
             while item is not _END and not isinstance(item, Exception):
@@ -61,4 +61,4 @@ class Worker:
                     item = await asyncio.wrap_future(self.thread.submit(next, items, _END))
                 except Exception as error:
                     item = error
-                made.put_nowait(item)
+                queue.put_nowait(item)

@@ -8,19 +8,36 @@ import torch
 from espnet2.tasks.lm import lm_choices, model_choices
 
 from espnet_speechgpt.devices import pick_dtype
-from espnet_speechgpt.lm.store import TokenStore
+from espnet_speechgpt.model import storage
+from espnet_speechgpt.model.objective import has
+from espnet_speechgpt.model.token_store import TokenStore
+from espnet_speechgpt.prompt.template import Role
 from espnet_speechgpt.prompt.vocabulary import Vocabulary
 from espnet_speechgpt.settings import construct
-from espnet_speechgpt.tasks.registry import register
 from espnet_speechgpt.tasks.step_task import StepTask
+from espnet_speechgpt.training.batches import Batch
 from espnet_speechgpt.training.datasets import TokenRows
+from espnet_speechgpt.training.options import LMOptions, StepOptions
 from espnet_speechgpt.training.parallel import shard
 from espnet_speechgpt.training.ranks import Ranks
-from espnet_speechgpt.training.steps import LMTrainer
+from espnet_speechgpt.training.trainer import StepTrainer
+from espnet_speechgpt.zoo.classes import register
 
 CPU_TOKENS = 1024  # in one pass; more take memory, and a CPU runs them no faster
 
 register()  # on import, as ESPnet's workers start afresh
+
+
+class LMTrainer(StepTrainer):
+    options_class = LMOptions
+
+    @classmethod
+    def weight(cls, batch: Batch) -> int:
+        return int(has(batch["roles"][:, 1:], Role.SCORED).sum())
+
+    @classmethod
+    def export(cls, model: Any, options: StepOptions, ranks: Ranks) -> None:
+        storage.save(model.lm, options.output_dir, writes=ranks.is_first)
 
 
 class UnitLMTask(StepTask):
@@ -72,11 +89,15 @@ class UnitLMTask(StepTask):
             dtype=str(held_in).removeprefix("torch."),
             device="meta" if sharded else str(ranks.device),
         )
+        llm, length = model.lm.llm, TokenStore(Path(args.train_tokens)).rows.shape[1]
+        if model.lm.context_length < min(length, llm.config.max_position_embeddings):
+            raise ValueError(f"with LongRoPE, a row's length is at most {model.lm.context_length}")
         if args.gradient_checkpointing:
-            model.lm.recompute_layers()
+            llm.activation_checkpointing_enable()
         if sharded:
-            shard(model, model.lm.layers(), ranks, dtype)
-            model.lm.fill(ranks.device)
+            layers = [m for m in llm.modules() if type(m).__name__ in llm._no_split_modules]
+            shard(model, layers, ranks, dtype)
+            storage.fill(model.lm, ranks.device)
         return model
 
     @classmethod
@@ -99,21 +120,24 @@ class UnitLMTask(StepTask):
 
     @classmethod
     def build_optimizers(cls, args: argparse.Namespace, model: Any) -> list[torch.optim.Optimizer]:
+        lm = model.lm
+        text = lm.llm.get_input_embeddings(), lm.llm.get_output_embeddings()
+        if not lm.has_lora:  # `freeze_param` names a table, whichever rows
+            for table, speech in zip(text, (lm.speech_embedding, lm.speech_head), strict=True):
+                speech.requires_grad_(table.weight.requires_grad and speech.weight.requires_grad)
+        tables = {*(table.weight for table in text), *lm.speech_parameters().values()}
         if args.embedding_lr_ratio == 1:
-            return [cls.build_optimizer(args.optim, args.optim_conf, model)]
-        llm, new_rows = model.lm.llm, model.lm.new_rows
-        if _is_adapted(args) and not new_rows:
+            tables = set()
+        elif not any(table.requires_grad for table in tables):
             raise ValueError("without lora.new_rows no embedding trains: remove embedding_lr_ratio")
-        whole = llm.get_input_embeddings().weight, llm.get_output_embeddings().weight
-        tables = dict.fromkeys(new_rows.parameters() if new_rows else whole)
-        optimizer = cls.build_optimizer(args.optim, args.optim_conf, model, leaving=tables)
-        rate = args.embedding_lr_ratio * optimizer.defaults["lr"]
-        optimizer.add_param_group({"params": [t for t in tables if t.requires_grad], "lr": rate})
+        groups = ([p for p in model.parameters() if (p in tables) == wanted] for wanted in (0, 1))
+        optimizer = cls.build_optimizer(args.optim, args.optim_conf, *groups)
+        optimizer.param_groups[1]["lr"] *= args.embedding_lr_ratio
         return [optimizer]
 
     @classmethod
     def load_trained(cls, model: Any, output_dir: Path) -> None:
-        model.lm.load_trained(output_dir)
+        storage.load_trained(model.lm, output_dir)
 
 
 def _is_adapted(args: argparse.Namespace) -> bool:

@@ -4,24 +4,23 @@ import argparse
 import copy
 import logging
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 import yaml
-from espnet2.iterators.abs_iter_factory import AbsIterFactory
 from espnet2.tasks.abs_task import AbsTask, optim_classes
 from espnet2.torch_utils.set_all_random_seed import set_all_random_seed
 from espnet2.utils.yaml_no_alias_safe_dump import yaml_no_alias_safe_dump
 
+from espnet_speechgpt.artefacts.atomic import write_text
 from espnet_speechgpt.artefacts.lock import lock_or_refuse
-from espnet_speechgpt.artefacts.whole import write_text
 from espnet_speechgpt.cluster.progress import PROGRESS
 from espnet_speechgpt.settings import construct, with_numbers
 from espnet_speechgpt.training import defaults
-from espnet_speechgpt.training.batches import Dataset, TrainBatches, ValidBatches
+from espnet_speechgpt.training.batches import Batches, Dataset
 from espnet_speechgpt.training.checkpoint import saved_steps
 from espnet_speechgpt.training.memory import advising
 from espnet_speechgpt.training.options import DEFAULT_STEPS, FITTING, HARMLESS, StepOptions
@@ -74,7 +73,7 @@ class StepTask(AbsTask):
 
     @classmethod
     def main(cls, args: argparse.Namespace | None = None, cmd: Sequence[str] | None = None) -> None:
-        """In place of ESPnet's, which spawns its own ranks and gives each the whole model."""
+        """Train. ESPnet's own `main` would spawn ranks itself, and give each the full model."""
         args = args or cls.get_parser().parse_args(cmd)
         if args.print_config:
             return super().main(args)
@@ -124,9 +123,11 @@ class StepTask(AbsTask):
         sizes = options.batch_size, ranks.size, passes, micro
         log.info("%sbatch of %d: %d rank(s) x %d pass(es) x %d", PROGRESS, *sizes)
         if not args.dry_run:
-            train = cls.build_iter_factory(args, ranks, "train")
-            valid = cls.build_iter_factory(args, ranks, "valid")
-            cls.trainer.run(model, optimizers, train, valid, options, ranks)
+            sets = (cls.build_dataset(args, train) for train in (True, False))
+            train, valid = (Batches(data, micro, options.seed, ranks) for data in sets)
+            if len(train.data) == 0:
+                raise ValueError("there is nothing to train on")
+            cls.trainer.run(model, optimizers, train, valid, options)
 
     @classmethod
     def _refuse_ignored_options(cls, args: argparse.Namespace) -> set[str]:
@@ -155,30 +156,14 @@ class StepTask(AbsTask):
 
     @classmethod
     def build_optimizer(
-        cls,
-        name: str,
-        conf: dict[str, Any],
-        module: torch.nn.Module,
-        leaving: Container[torch.Tensor] = frozenset(),
+        cls, name: str, conf: dict[str, Any], *groups: Iterable[torch.Tensor]
     ) -> torch.optim.Optimizer:
-        if name in ("adam", "adamw"):
-            conf = {"fused": True} | conf
-        parameters = [p for p in module.parameters() if p.requires_grad and p not in leaving]
+        """An optimiser with a parameter group for each of `groups`, less what is frozen."""
         if name not in optim_classes:
             raise ValueError(f"unknown optimiser {name!r}: use one of {', '.join(optim_classes)}")
-        return construct(optim_classes[name], conf, "optim_conf", params=parameters)
-
-    @classmethod
-    def build_iter_factory(
-        cls, args: argparse.Namespace, ranks: Ranks, mode: str
-    ) -> AbsIterFactory:
-        micro = cls.trainer.build_options(args).micro_batch_size_on(ranks.size)
-        data = cls.build_dataset(args, train=mode == "train")
-        if mode != "train":
-            return ValidBatches(data, args.max_valid_size, micro, args.seed, ranks)
-        if len(data) == 0:
-            raise ValueError("there is nothing to train on")
-        return TrainBatches(data, args.batch_size, micro, args.seed, ranks)
+        conf = {"fused": True} | conf if name in ("adam", "adamw") else conf
+        params = [{"params": [p for p in group if p.requires_grad]} for group in groups]
+        return construct(optim_classes[name], conf, "optim_conf", params=params)
 
     @classmethod
     def build_model_from_file(
@@ -190,22 +175,8 @@ class StepTask(AbsTask):
         return model.to(device).eval(), args
 
     # Our datasets make whole batches, so ESPnet's loaders and their hooks are not used.
-
-    @classmethod
-    def build_collate_fn(cls, args: argparse.Namespace, train: bool) -> None:
-        return None
-
-    @classmethod
-    def build_preprocess_fn(cls, args: argparse.Namespace, train: bool) -> None:
-        return None
-
-    @classmethod
-    def required_data_names(cls, train: bool = True, inference: bool = False) -> tuple[str, ...]:
-        return ()
-
-    @classmethod
-    def optional_data_names(cls, train: bool = True, inference: bool = False) -> tuple[str, ...]:
-        return ()
+    build_collate_fn = build_preprocess_fn = staticmethod(lambda *_, **__: None)
+    required_data_names = optional_data_names = staticmethod(lambda *_, **__: ())
 
 
 def _begun(args: argparse.Namespace) -> dict[str, Any] | None:

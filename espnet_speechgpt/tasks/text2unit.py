@@ -7,14 +7,30 @@ from typing import Any
 import torch
 from espnet2.utils.nested_dict_action import NestedDictAction
 
+from espnet_speechgpt.artefacts.atomic import atomic_folder
 from espnet_speechgpt.artefacts.weights import load_weights
 from espnet_speechgpt.settings import construct
 from espnet_speechgpt.tasks.step_task import StepTask
 from espnet_speechgpt.text2unit.description import Description
 from espnet_speechgpt.text2unit.espnet_model import TextToUnitModel
-from espnet_speechgpt.text2unit.generator import WEIGHTS
+from espnet_speechgpt.text2unit.generator import WEIGHTS, save_generator
+from espnet_speechgpt.training.batches import Batch
 from espnet_speechgpt.training.datasets import PiecesAndUnits
-from espnet_speechgpt.training.steps import TextToUnitTrainer
+from espnet_speechgpt.training.options import StepOptions
+from espnet_speechgpt.training.ranks import Ranks
+from espnet_speechgpt.training.trainer import StepTrainer
+
+
+class TextToUnitTrainer(StepTrainer):
+    @classmethod
+    def weight(cls, batch: Batch) -> int:
+        return int((batch["text_lengths"] + 1).sum())  # with the ends
+
+    @classmethod
+    def export(cls, model: Any, options: StepOptions, ranks: Ranks) -> None:
+        if ranks.is_first:
+            with atomic_folder(options.output_dir / "model") as folder:
+                save_generator(model.transformer, model.transformer_conf, model.description, folder)
 
 
 class TextToUnitTask(StepTask):
@@ -44,7 +60,7 @@ class TextToUnitTask(StepTask):
 
     @classmethod
     def build_optimizers(cls, args: argparse.Namespace, model: Any) -> list[torch.optim.Optimizer]:
-        return [cls.build_optimizer(args.optim, args.optim_conf, model)]
+        return [cls.build_optimizer(args.optim, args.optim_conf, model.parameters())]
 
     @classmethod
     def load_trained(cls, model: Any, output_dir: Path) -> None:

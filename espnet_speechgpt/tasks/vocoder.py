@@ -1,27 +1,59 @@
 """Training the unit vocoder."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from espnet2.gan_tts.espnet_model import ESPnetGANTTSModel
 from espnet2.tasks.gan_tts import tts_choices
+from safetensors.torch import save_file
 
+from espnet_speechgpt.artefacts.atomic import atomic_folder
 from espnet_speechgpt.artefacts.weights import load_weights, read_weights
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.settings import construct
-from espnet_speechgpt.tasks.registry import register
 from espnet_speechgpt.tasks.step_task import StepTask
+from espnet_speechgpt.tokenizer.centroids import as_embeddings
+from espnet_speechgpt.tokenizer.codebook import HOP_LENGTH, check_same_codebook, hop_length
+from espnet_speechgpt.tokenizer.dump import UnitDump
+from espnet_speechgpt.training.batches import Batch
 from espnet_speechgpt.training.datasets import Clips, ClipSet
+from espnet_speechgpt.training.options import StepOptions, VocoderOptions
+from espnet_speechgpt.training.parallel import unwrapped
 from espnet_speechgpt.training.ranks import Ranks
-from espnet_speechgpt.training.steps import VocoderTrainer
-from espnet_speechgpt.units.centroids import as_embeddings
-from espnet_speechgpt.units.codebook import check_same_codebook
-from espnet_speechgpt.units.dump import UnitDump
+from espnet_speechgpt.training.step import Loss
+from espnet_speechgpt.training.trainer import StepTrainer
+from espnet_speechgpt.zoo.classes import register
 from espnet_speechgpt.zoo.vocoder_folder import GENERATOR, VocoderFolder
 
 register()  # on import, as ESPnet's workers start afresh
+
+
+class VocoderTrainer(StepTrainer):
+    options_class = VocoderOptions
+
+    @classmethod
+    def losses(cls, model: Any, batch: Batch, step: int, options: VocoderOptions) -> Iterator[Loss]:
+        tts = unwrapped(model).tts
+        tts.adversarial = step > options.mel_only_steps
+        for generator_turn in (True, False) if tts.adversarial else (True,):
+            # The generator's loss passes through the discriminators, but must not train them.
+            tts.discriminator.requires_grad_(not generator_turn)
+            result = model(forward_generator=generator_turn, **batch)
+            yield result["loss"], result["stats"]
+        tts.discriminator.requires_grad_(True)
+
+    @classmethod
+    def weight(cls, batch: Batch) -> int:
+        return len(batch["text"])
+
+    @classmethod
+    def export(cls, model: Any, options: StepOptions, ranks: Ranks) -> None:
+        if ranks.is_first:
+            with atomic_folder(options.output_dir / "model") as folder:
+                save_file(model.tts.generator.state_dict(), folder / GENERATOR)
 
 
 class UnitVocoderTask(StepTask):
@@ -55,22 +87,26 @@ class UnitVocoderTask(StepTask):
             codebooks[args.start_from], args.tts = start.codebook, start.tts
             args.tts_conf = args.tts_conf | {"generator_conf": start.tts_conf.get("generator_conf")}
         check_same_codebook(codebooks)
+        dump = dumps[args.valid_units]
+        if (hop := hop_length(dump.frame_rate), dump.deduplicated) != (HOP_LENGTH, True):
+            framing = {"hop_length": hop, "deduplicated": dump.deduplicated}
+            generator = (args.tts_conf.get("generator_conf") or {}) | framing
+            args.tts_conf = args.tts_conf | {"generator_conf": generator}
         corpora = [FormattedSet(Path(name)) for name in args.train_audio]
         if {len(args.train_units), len(args.train_weights or corpora)} != {len(corpora)}:
             raise ValueError("give one unit dump and one weight for each --train_audio")
         return {
             "data": [corpus.fingerprint for corpus in corpora],
-            "codebook": dumps[args.valid_units].codebook,
-            "num_units": dumps[args.valid_units].num_units,
+            "codebook": dump.codebook,
+            "num_units": dump.num_units,
             "voices": sorted({speaker for corpus in corpora for speaker in corpus.speaker_seconds}),
         }
 
     @classmethod
     def build_dataset(cls, args: argparse.Namespace, train: bool) -> Clips:
         if not train:
-            return Clips(
-                [ClipSet(Path(args.valid_audio), Path(args.valid_units))], [1], args.voices
-            )
+            valid = ClipSet(Path(args.valid_audio), Path(args.valid_units))
+            return Clips([valid], [1], args.voices)
         sets = list(map(ClipSet, map(Path, args.train_audio), map(Path, args.train_units)))
         return Clips(sets, args.train_weights or [1] * len(sets), args.voices)
 
@@ -99,8 +135,10 @@ class UnitVocoderTask(StepTask):
     @classmethod
     def build_optimizers(cls, args: argparse.Namespace, model: Any) -> list[torch.optim.Optimizer]:
         return [
-            cls.build_optimizer(args.optim, args.optim_conf, model.tts.generator),
-            cls.build_optimizer(args.optim2, args.optim2_conf, model.tts.discriminator),
+            cls.build_optimizer(args.optim, args.optim_conf, model.tts.generator.parameters()),
+            cls.build_optimizer(
+                args.optim2, args.optim2_conf, model.tts.discriminator.parameters()
+            ),
         ]
 
     @classmethod

@@ -18,7 +18,7 @@ type PiecesAndUnits = tuple[list[int], list[int]]
 
 class Aligner:
     def __init__(self, pairs: Sequence[PiecesAndUnits], num_pieces: int, num_units: int) -> None:
-        """Baum-Welch, from a flat start."""
+        """Train the HMM by Baum-Welch, from a flat start."""
         self._advance = num_units
         self._emissions = np.ones((num_pieces, num_units))
         for _ in range(ROUNDS):
@@ -28,7 +28,7 @@ class Aligner:
             self._emissions = counts / counts.sum(1, keepdims=True)
 
     def places(self, pieces: list[int], units: list[int]) -> np.ndarray:
-        """Each unit's median place. A posterior over monotonic paths never moves it back."""
+        """The piece that each unit says: its posterior median, which never moves back."""
         return np.maximum.accumulate((self._posteriors(pieces, units).cumsum(1) < 0.5).sum(1))
 
     def with_advances(self, pieces: list[int], units: list[int]) -> list[int]:

@@ -21,6 +21,7 @@ class Facts(Settings):
     aligned: bool
     units_per_character: float
     longest_text: int  # characters
+    deduplicated: bool = True  # its units never repeat
     pairs: str  # the fingerprint of the training pairs
 
 
@@ -36,12 +37,8 @@ class Description:
 
     def sizes(self) -> dict[str, int | bool]:
         """The Transformer's arguments that the data fixes."""
-        facts = self.facts
-        return {
-            "num_pieces": len(self.pieces),
-            "num_units": facts.num_units,
-            "aligned": facts.aligned,
-        }
+        fixed = self.facts.model_dump(include={"num_units", "aligned"})
+        return fixed | {"num_pieces": len(self.pieces)}
 
     def write(self, folder: Path) -> None:
         (folder / PIECES).write_bytes(self.pieces.serialized_model_proto())

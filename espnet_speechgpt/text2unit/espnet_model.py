@@ -12,7 +12,7 @@ from espnet_speechgpt.text2unit.transformer import Transformer
 
 
 class TextToUnitModel(AbsESPnetModel):
-    """`unit_noise` replaces that share of the earlier units at random, so that the text counts."""
+    """Cross-entropy on units. `unit_noise` replaces earlier ones, so that the text counts."""
 
     def __init__(
         self,
@@ -24,10 +24,8 @@ class TextToUnitModel(AbsESPnetModel):
         super().__init__()
         self.description, self.transformer_conf = description, transformer_conf or {}
         self.label_smoothing, self.unit_noise = label_smoothing, unit_noise
-        sizes = description.sizes()
-        self.transformer = construct(
-            Transformer, self.transformer_conf, "transformer_conf", **sizes
-        )
+        conf, sizes = self.transformer_conf, description.sizes()
+        self.transformer = construct(Transformer, conf, "transformer_conf", **sizes)
 
     def forward(
         self,

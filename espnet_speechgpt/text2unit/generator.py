@@ -35,10 +35,8 @@ class Generator:
     def __init__(self, folder: Path, device: str = "auto", beam: int = 5) -> None:
         description = Description.read(folder)
         self._facts, self._pieces, self._beam = description.facts, description.pieces, beam
-        sizes = description.sizes()
-        self._model = construct(
-            Transformer, read_yaml(folder / "config.yaml"), str(folder), **sizes
-        )
+        conf, sizes = read_yaml(folder / "config.yaml"), description.sizes()
+        self._model = construct(Transformer, conf, str(folder), **sizes)
         load_weights(self._model, folder / WEIGHTS)
         self._model.to(pick_device(device)).eval()
 
@@ -51,8 +49,8 @@ class Generator:
             usual = [len(text) * self._facts.units_per_character for text in batch]
             limits = [round(RUNAWAY_RATIO * length) + SLACK for length in usual]
             pieces = [encode(self._pieces, text) for text in batch]
-            found = beam_search(self._model, pieces, limits, self._beam)
-            for text, units, length in zip(batch, found, usual, strict=True):
+            best = beam_search(self._model, pieces, limits, self._beam, self._facts.deduplicated)
+            for text, units, length in zip(batch, best, usual, strict=True):
                 if units is None:
                     outcomes[text] = RUNAWAY
                 else:

@@ -11,13 +11,14 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from espnet_speechgpt.artefacts.fingerprint import file_fingerprint, fingerprint
 from espnet_speechgpt.corpus.normalizer import Normalizer
+from espnet_speechgpt.corpus.tables import writing_tables
 from espnet_speechgpt.text2unit.alignment import Aligner
 from espnet_speechgpt.text2unit.description import Description, Facts, encode
 from espnet_speechgpt.text2unit.settings import PairSettings
-from espnet_speechgpt.units.codebook import Codebook
+from espnet_speechgpt.tokenizer.codebook import Codebook
 
-MOST_TEXTS = 100_000  # that sentencepiece learns from
-MOST_ALIGNED = 3_000  # pairs that the aligner learns from
+MAX_TEXTS = 100_000  # that sentencepiece learns from
+MAX_ALIGNED = 3_000  # pairs that the aligner learns from
 log = logging.getLogger(__name__)
 
 type TextAndUnits = tuple[str, list[int]]
@@ -44,19 +45,20 @@ def write_pairs(
         whose = f" by {' or '.join(settings.speakers)}" if settings.speakers else ""
         raise ValueError(f"text-to-unit has no transcribed utterance{whose} to learn from")
 
-    def sample(most: int) -> Iterator[TextAndUnits]:
-        return islice(normalized(train()), 0, None, math.ceil(count / most))
+    def sample(size: int) -> Iterator[TextAndUnits]:
+        return islice(normalized(train()), 0, None, math.ceil(count / size))
 
-    pieces = _learn_pieces([text for text, _ in sample(MOST_TEXTS)], alphabet, settings)
+    pieces = _learn_pieces([text for text, _ in sample(MAX_TEXTS)], alphabet, settings)
     aligner = None
     if settings.aligned:
-        examples = [(encode(pieces, text), speech) for text, speech in sample(MOST_ALIGNED)]
+        examples = [(encode(pieces, text), speech) for text, speech in sample(MAX_ALIGNED)]
         aligner = Aligner(examples, len(pieces), codebook.num_units)
     for part, pairs in (("train", train()), ("valid", valid)):
         _write_tables(folder / part, normalized(pairs), pieces, aligner)
     facts = Facts(
         codebook=codebook.fingerprint,
         num_units=codebook.num_units,
+        deduplicated=codebook.deduplicate,
         normalizer=normalize,
         aligned=settings.aligned,
         units_per_character=units / characters,
@@ -91,8 +93,7 @@ def _write_tables(
     pieces: SentencePieceProcessor,
     aligner: Aligner | None,
 ) -> None:
-    folder.mkdir()
-    with (folder / "pieces").open("w") as texts, (folder / "units").open("w") as speech:
+    with writing_tables(folder, "pieces", "units") as (texts, speech):
         for number, (text, units) in enumerate(pairs):
             ids = encode(pieces, text)
             print(number, *ids, file=texts)

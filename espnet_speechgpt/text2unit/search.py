@@ -10,7 +10,11 @@ from espnet_speechgpt.text2unit.transformer import State, Transformer
 
 @torch.inference_mode()
 def beam_search(
-    model: Transformer, texts: list[list[int]], limits: list[int], beam: int
+    model: Transformer,
+    texts: list[list[int]],
+    limits: list[int],
+    beam: int,
+    deduplicated: bool = True,
 ) -> list[list[int] | None]:
     """For each text, the ended sequence with the best mean log-probability.
 
@@ -30,7 +34,10 @@ def beam_search(
 
     for length in range(max(limits) + 1):
         log_probs = model.decode(history[:, -1:], state)[:, 0].log_softmax(-1)
-        _forbid(log_probs, history[:, -1], model, state)
+        if deduplicated:
+            is_unit = history[:, -1] < (model.advance or model.end)
+            log_probs[is_unit, history[is_unit, -1]] = -torch.inf
+        _forbid_early_ends(log_probs, model, state)
         totals = scores[:, :, None] + log_probs.view(len(texts), beam, -1)
         ending = totals[:, :, model.end]
         among_best = ending.isfinite() & (ending >= totals.flatten(1).topk(beam).values[:, -1:])
@@ -51,17 +58,16 @@ def beam_search(
         }
         if not running:
             break
-    return [_units(max(found)[1], model) if found else None for found in ended]
+
+    def units(tokens: list[int]) -> list[int]:
+        tokens = [token for token in tokens if token != model.advance]
+        return [unit for unit, _ in groupby(tokens)] if deduplicated else tokens
+
+    return [units(max(hypotheses)[1]) if hypotheses else None for hypotheses in ended]
 
 
-def _units(tokens: list[int], model: Transformer) -> list[int]:
-    return [unit for unit, _ in groupby(token for token in tokens if token != model.advance)]
-
-
-def _forbid(log_probs: torch.Tensor, last: torch.Tensor, model: Transformer, state: State) -> None:
-    """No unit twice running. An aligned model ends on the text's last piece, and only there."""
-    is_unit = last < (model.advance or model.end)
-    log_probs[is_unit, last[is_unit]] = -torch.inf
+def _forbid_early_ends(log_probs: torch.Tensor, model: Transformer, state: State) -> None:
+    """An aligned model ends on the text's last piece, and only there."""
     if state.places is not None:
         places = state.places.view(len(state.in_text), -1)
         at_last = (places + 1 >= state.in_text.sum(-1).view(-1, 1)).flatten()

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-type Memory = tuple[torch.Tensor, torch.Tensor]  # keys and values: (batch, heads, length, width)
+type KeysAndValues = tuple[torch.Tensor, torch.Tensor]  # (batch, heads, length, width)
 
 
 def _sinusoids(positions: torch.Tensor, width: int) -> torch.Tensor:
@@ -23,12 +24,14 @@ class Attention(nn.Module):
         self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
         self.out = nn.Linear(width, width)
 
-    def remember(self, source: torch.Tensor) -> Memory:
+    def project(self, source: torch.Tensor) -> KeysAndValues:
         keys, values = map(self._by_head, self.key_value(source).chunk(2, dim=-1))
         return keys, values
 
-    def forward(self, x: torch.Tensor, memory: Memory, visible: torch.Tensor) -> torch.Tensor:
-        queries, (keys, values) = self._by_head(self.query(x)), memory
+    def forward(
+        self, x: torch.Tensor, source_states: KeysAndValues, visible: torch.Tensor
+    ) -> torch.Tensor:
+        queries, (keys, values) = self._by_head(self.query(x)), source_states
         if x.is_cuda:
             read = F.scaled_dot_product_attention(queries, keys, values, visible)
         else:  # with a mask, that trains at half this speed on a CPU
@@ -51,7 +54,7 @@ class EncoderLayer(nn.Module):
 
     def forward(self, x: torch.Tensor, visible: torch.Tensor) -> torch.Tensor:
         normed = self.norm(x)
-        x = x + self.dropout(self.attention(normed, self.attention.remember(normed), visible))
+        x = x + self.dropout(self.attention(normed, self.attention.project(normed), visible))
         return x + self.dropout(self.feed_forward(x))
 
 
@@ -59,11 +62,11 @@ class EncoderLayer(nn.Module):
 class State:
     """What each decoder layer attends to: the texts, and the units so far."""
 
-    texts: list[Memory]
+    texts: list[KeysAndValues]
     in_text: torch.Tensor  # (texts, 1, 1, pieces); false on padding
     encoded: torch.Tensor  # (texts, pieces, width)
     places: torch.Tensor | None = None  # (rows, 1): the piece that each row is saying
-    units: dict[int, Memory] = field(default_factory=dict)
+    units: dict[int, KeysAndValues] = field(default_factory=dict)
     length: int = 0
 
     def reorder(self, rows: torch.Tensor) -> None:
@@ -78,7 +81,7 @@ class DecoderLayer(EncoderLayer):
 
     def step(self, x: torch.Tensor, visible: torch.Tensor, state: State, n: int) -> torch.Tensor:
         normed = self.norm(x)
-        keys, values = self.attention.remember(normed)
+        keys, values = self.attention.project(normed)
         if n in state.units:
             keys = torch.cat([state.units[n][0], keys], dim=2)
             values = torch.cat([state.units[n][1], values], dim=2)
@@ -91,7 +94,7 @@ class DecoderLayer(EncoderLayer):
 
 
 class Transformer(nn.Module):
-    """The default sizes are the base Transformer's. The token `end` also starts speech.
+    """Text pieces to units, at the base Transformer's sizes. The token `end` also starts speech.
 
     An `aligned` model writes `advance` as it moves on to the next piece of text, and reads that
     piece's encoding in place of a position.
@@ -123,7 +126,7 @@ class Transformer(nn.Module):
         self.pieces, self.units = (nn.Embedding(n, width) for n in (num_pieces, self.end + 1))
         sizes = width, heads, feed_forward, dropout
         self.encoder = nn.ModuleList(EncoderLayer(*sizes) for _ in range(encoder_layers))
-        self.decoder = nn.ModuleList(DecoderLayer(*sizes) for _ in range(decoder_layers))
+        self.decoder: Any = nn.ModuleList(DecoderLayer(*sizes) for _ in range(decoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, self.end + 1))
 
@@ -136,7 +139,7 @@ class Transformer(nn.Module):
         for layer in self.encoder:
             x = layer(x, visible)
         x = self.encoder_norm(x)
-        return State([layer.text_attention.remember(x) for layer in self._decoders()], in_text, x)
+        return State([layer.text_attention.project(x) for layer in self.decoder], in_text, x)
 
     def decode(self, units: torch.Tensor, state: State) -> torch.Tensor:
         """(rows, new units) -> their logits. The rows are each text's beams in turn."""
@@ -147,7 +150,7 @@ class Transformer(nn.Module):
             x = self.units(units) + _sinusoids(positions[state.length :], self._width)
         else:
             x = self.units(units) + self._pieces_being_said(units, state)
-        for n, layer in enumerate(self._decoders()):
+        for n, layer in enumerate(self.decoder):
             x = layer.step(x, visible, state, n)
         state.length = len(positions)
         return self.head(x).float()
@@ -158,6 +161,3 @@ class Transformer(nn.Module):
         state.places = places[:, -1:]
         index = places.clamp(max=state.encoded.shape[1] - 1).view(len(state.encoded), -1, 1)
         return state.encoded.take_along_dim(index, dim=1).view(*units.shape, -1)
-
-    def _decoders(self) -> list[DecoderLayer]:
-        return [layer for layer in self.decoder if isinstance(layer, DecoderLayer)]

@@ -1,8 +1,9 @@
-"""Checkpoints, whole or absent, that any number of ranks can read.
+"""Atomic checkpoints that any number of ranks can read.
 
 They are PyTorch's distributed checkpoints with its safetensors storage, as its own is a pickle.
 """
 
+import functools
 import re
 import shutil
 import warnings
@@ -13,12 +14,12 @@ from typing import Any
 import torch
 import torch.distributed.checkpoint as dcp
 
+from espnet_speechgpt.artefacts.atomic import sync
 from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
-from espnet_speechgpt.artefacts.weights import in_groups
-from espnet_speechgpt.artefacts.whole import sync
-from espnet_speechgpt.training.ranks import Ranks
+from espnet_speechgpt.artefacts.weights import in_groups, local_rows, local_shard
+from espnet_speechgpt.training.step import Stepper
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FOLDER, INDEX = "checkpoints", "checkpoint.json"
 FILE_BYTES = 1 << 28  # a rank builds each of its files in memory
 
@@ -29,18 +30,12 @@ def saved_steps(output_dir: Path) -> list[int]:
 
 
 class Checkpoints:
-    """They hold what training changes. Building the model brings the frozen weights back."""
+    """Saves and restores the trainable weights and the optimisers' states."""
 
-    def __init__(
-        self,
-        output_dir: Path,
-        model: torch.nn.Module,
-        optimizers: list[torch.optim.Optimizer],
-        ranks: Ranks,
-        keep: int,
-    ) -> None:
-        self._output_dir, self._model, self._ranks, self._keep = output_dir, model, ranks, keep
-        self._optimizers = optimizers
+    def __init__(self, stepper: Stepper) -> None:
+        model, optimizers, options = stepper.model, stepper.optimizers, stepper.options
+        self._output_dir, self._keep = options.output_dir, options.keep_checkpoints
+        self._model, self._optimizers, self._ranks = model, optimizers, stepper.ranks
         names = {parameter: name for name, parameter in model.named_parameters()}
         self._trained = [
             {names[p]: p for group in optimizer.param_groups for p in group["params"]}
@@ -90,14 +85,18 @@ class Checkpoints:
         if not step:
             return 0
         path = self._path(step)
-        index = read_versioned(path / INDEX, FORMAT_VERSION)
+        index = read_versioned(path / INDEX, FORMAT_VERSION, migrations={2: _from_version_2})
         for name, size in index["files"].items():  # torch would leave a lost file's slices unset
             if not (path / name).exists() or (path / name).stat().st_size != size:
                 raise ValueError(
                     f"{path / name} is missing or cut short: restore it, or remove {path}"
                 )
         reader = dcp.HuggingFaceStorageReader(str(path))
-        stored, tensors = reader.read_metadata().state_dict_metadata, self.weights()
+        listed: dict[str, Any] = reader.read_metadata().state_dict_metadata
+        meta, tensors = functools.partial(torch.empty, device="meta"), self.weights()
+        stored = {key: meta(it.size, dtype=it.properties.dtype) for key, it in listed.items()}
+        split = self._split_tables(stored, index["numbers"], path) if index.get("joined") else {}
+        stored |= split
         if {name for name in stored if name.startswith("model.")} != set(tensors):
             raise ValueError(f"{path} holds the weights of another model")
         states: dict[str, dict[str, Any]] = {}  # by parameter, then by kind
@@ -106,11 +105,30 @@ class Checkpoints:
             if key in stored:
                 tensors[key] = _room_for(stored[key], tensors[f"model.{name}"])
             states.setdefault(name, {})[kind] = tensors.get(key, index["numbers"].get(key))
+        for key, value in split.items():
+            target = tensors.pop(key)
+            local_shard(target).copy_(value[local_rows(target)] if value.ndim else value)
         self._together(dcp.load, tensors, path, storage_reader=reader)
         for optimizer, trained in zip(self._optimizers, self._trained, strict=True):
             state = {number: states[name] for number, name in enumerate(trained) if name in states}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         return step
+
+    def _split_tables(
+        self, stored: dict[str, torch.Tensor], numbers: dict[str, Any], path: Path
+    ) -> dict[str, torch.Tensor]:
+        """Read an LM's joined tables and their optimiser states, as text and speech parts."""
+        lm, parts = getattr(self._model, "lm", None), {}
+        for speech, text in lm.joined_names.items() if lm else ():
+            old, new = f".lm.llm.{text}", f".lm.{speech}"
+            numbers |= {key.replace(old, new): n for key, n in numbers.items() if old in key}
+            joined = {k: torch.empty_like(v, device="cpu") for k, v in stored.items() if old in k}
+            reader = dcp.HuggingFaceStorageReader(str(path))
+            self._together(dcp.load, joined, path, storage_reader=reader)
+            for key, value in joined.items():
+                halves = value.tensor_split([lm.first_unit]) if value.ndim else (value, value)  # type: ignore[union-attr]
+                parts[key], parts[key.replace(old, new)] = halves
+        return parts
 
     def _path(self, step: int) -> Path:
         return self._output_dir / FOLDER / f"step-{step}"
@@ -122,7 +140,7 @@ class Checkpoints:
             shutil.rmtree(self._path(step).rename(partial))
 
     def _together(self, action: Callable, tensors: dict, path: Path, **storage: Any) -> None:
-        """One rank's failure is an error on every rank."""
+        """Run `dcp.save` or `dcp.load`, so that one rank's failure is an error on every rank."""
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "torch.distributed is disabled")
@@ -134,8 +152,13 @@ class Checkpoints:
             raise OSError(f"can't {action.__name__} {path}: {cause}") from None
 
 
-def _room_for(stored: Any, weight: torch.Tensor) -> torch.Tensor:
-    """A moment is sharded as its weight is."""
-    if stored.size == weight.shape:
-        return torch.empty_like(weight, dtype=stored.properties.dtype)
-    return torch.empty(stored.size, dtype=stored.properties.dtype)
+def _from_version_2(index: dict[str, Any]) -> dict[str, Any]:
+    """Mark a version 2 index, whose LM had one table for text and speech."""
+    return index | {"joined": True}
+
+
+def _room_for(stored: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """An empty tensor for an optimiser's state. A moment is sharded as its weight is."""
+    if stored.shape == weight.shape:
+        return torch.empty_like(weight, dtype=stored.dtype)
+    return torch.empty_like(stored, device="cpu")

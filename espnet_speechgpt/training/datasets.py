@@ -11,10 +11,10 @@ from espnet_speechgpt.corpus.archive import read_audio
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.mixing import Mixture
 from espnet_speechgpt.corpus.tables import IndexedTable
-from espnet_speechgpt.lm.store import TokenStore
+from espnet_speechgpt.model.token_store import TokenStore
+from espnet_speechgpt.tokenizer.codebook import check_units
+from espnet_speechgpt.tokenizer.dump import UnitDump, parse_numbers
 from espnet_speechgpt.training.batches import Batch
-from espnet_speechgpt.units.codebook import check_units
-from espnet_speechgpt.units.dump import UnitDump, parse_numbers
 
 
 class TokenRows:

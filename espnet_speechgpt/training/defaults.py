@@ -5,7 +5,7 @@ A task trains with these. A test holds our classes' own defaults, for other call
 
 from typing import Any, Literal
 
-from espnet_speechgpt.lm.settings import LoraSettings
+from espnet_speechgpt.model.settings import LoraSettings
 from espnet_speechgpt.training.options import DEFAULT_STEPS, LMOptions, StepOptions, VocoderOptions
 
 type Kind = Literal["lm", "vocoder", "text2unit"]
@@ -29,8 +29,8 @@ _STEP_OPTIONS: dict[Kind, type[StepOptions]] = {
 }
 
 # The arguments of our classes.
-UNIT_LM = {"lora": None, "base_bits": None, "plain_layers": False}
-SPEECHGPT = {"unit_noise": 0.0, "ctc_weight": 0.0}
+SPEECH_LM = {"lora": None, "base_bits": None, "plain_layers": False}
+SPEECHGPT = {"unit_noise": 0.0, "ctc_weight": 0.0, "ctc_head": True}
 HIFIGAN = {"discriminator_conf": None, "mel_conf": None, "segment_frames": 28}
 HIFIGAN_LOSSES = {"lambda_mel": 45.0, "lambda_feat_match": 2.0, "lambda_duration": 1.0}
 GENERATOR = {"unit_width": 128, "voice_width": 128, "head": "hifigan"}
@@ -57,7 +57,7 @@ def class_arguments(kind: Kind, config: Config, begun: Config | None = None) -> 
     """The `_conf` options of our own classes, in full.
 
     `begun` is the `config.yaml` of a training that is being resumed. It goes on with its own
-    `new_rows` and `keep_pace`, which were off where it doesn't state them.
+    `new_rows`, `ctc_head` and `keep_pace`, which were off where it doesn't state them.
     """
 
     def as_begun(*keys: str) -> Config:
@@ -71,12 +71,13 @@ def class_arguments(kind: Kind, config: Config, begun: Config | None = None) -> 
 
     arguments: Config = {}
     if kind == "lm" and config["lm"] == OPTIONS[kind]["lm"]:
-        arguments["lm_conf"] = lm = filled(UNIT_LM, "lm_conf")
+        arguments["lm_conf"] = lm = filled(SPEECH_LM, "lm_conf")
         if lm["lora"] is not None:
             lora = LoraSettings().model_dump() | as_begun("lm_conf", "lora", "new_rows")
             lm["lora"] = filled(lora, "lm_conf", "lora")
     if kind == "lm" and config["model"] == OPTIONS[kind]["model"]:
-        arguments["model_conf"] = filled(SPEECHGPT, "model_conf")
+        objective = SPEECHGPT | as_begun("model_conf", "ctc_head")
+        arguments["model_conf"] = filled(objective, "model_conf")
     if kind == "vocoder" and config["tts"] == OPTIONS[kind]["tts"]:
         keys = "tts_conf", "generator_conf"
         arguments["tts_conf"] = tts = filled(HIFIGAN | HIFIGAN_LOSSES, "tts_conf")

@@ -5,16 +5,15 @@ import math
 import time
 from contextlib import ExitStack
 
-from espnet2.iterators.abs_iter_factory import AbsIterFactory
 from torch.utils.tensorboard import SummaryWriter
 
-from espnet_speechgpt.artefacts.weights import own_part
+from espnet_speechgpt.artefacts.weights import local_shard
 from espnet_speechgpt.cluster.progress import PROGRESS, Progress
 from espnet_speechgpt.cluster.stopping import StopRequest, listening_for_stop
+from espnet_speechgpt.corpus.mixing import spread
+from espnet_speechgpt.training.batches import Batches
 from espnet_speechgpt.training.checkpoint import Checkpoints
 from espnet_speechgpt.training.means import Means
-from espnet_speechgpt.training.options import StepOptions
-from espnet_speechgpt.training.ranks import Ranks
 from espnet_speechgpt.training.step import Outcome, Stepper
 
 MAX_SKIPPED = 5  # in a row; one bad batch is passed over, but a model that has diverged is not
@@ -22,19 +21,12 @@ log = logging.getLogger(__name__)
 
 
 class Loop:
-    def __init__(
-        self,
-        stepper: Stepper,
-        checkpoints: Checkpoints,
-        train: AbsIterFactory,
-        valid: AbsIterFactory,
-        options: StepOptions,
-        ranks: Ranks,
-    ) -> None:
-        self._stepper, self._checkpoints = stepper, checkpoints
-        self._train, self._valid, self._options, self._ranks = train, valid, options, ranks
+    def __init__(self, stepper: Stepper, train: Batches, valid: Batches) -> None:
+        self._stepper, self._train, self._valid = stepper, train, valid
+        self._options, self._ranks = stepper.options, stepper.ranks
+        self._checkpoints = Checkpoints(stepper)
         self._board: SummaryWriter | None = None
-        self._resumed = self._saved = self._updated = checkpoints.load_latest()  # steps
+        self._resumed = self._saved = self._updated = self._checkpoints.load_latest()  # steps
         self._saved_at = time.monotonic()
 
     def run(self) -> None:
@@ -53,8 +45,8 @@ class Loop:
         options = self._options
         progress, means = Progress("step", options.max_steps, self._resumed), Means()
         for step in range(self._resumed + 1, options.max_steps + 1):
-            parts = list(self._train.build_iter(step))
-            outcome = self._stepper.train(step, parts, means, stop.made)
+            parts = list(self._train.of_step(step, options.batch_size))
+            outcome = self._stepper.train(step, parts, means, stop.is_set)
             if outcome is Outcome.STOPPED:
                 self._stop(self._updated, stop)
             if outcome is Outcome.UPDATED:
@@ -70,9 +62,10 @@ class Loop:
                 progress.report(step, str(everyone))
                 self._record("train", everyone.values() | {"lr": self._stepper.rate}, step)
             if last or step % options.valid_interval == 0:
-                found = self._stepper.evaluate(step, self._valid.build_iter(step))
-                log.info("%svalidation at step %d  %s", PROGRESS, step, found)
-                self._record("valid", found.values(), step)
+                sample = spread(len(self._valid.data), options.max_valid_size)
+                scores = self._stepper.evaluate(step, self._valid.own_share(sample))
+                log.info("%svalidation at step %d  %s", PROGRESS, step, scores)
+                self._record("valid", scores.values(), step)
             overdue = time.monotonic() - self._saved_at > 60 * options.checkpoint_minutes
             due = self._ranks.any(overdue) or step % options.checkpoint_interval == 0
             # Not after a skipped step, or reruns would creep through a training that has diverged.
@@ -80,11 +73,11 @@ class Loop:
                 self._save(step)
 
     def _save(self, step: int) -> None:
-        """The update after a finite loss can still ruin the weights, so they are tried first."""
+        """Save a checkpoint, unless the last update has ruined the weights."""
         if self._updated > self._saved:
-            weights = map(own_part, self._checkpoints.weights().values())
+            weights = map(local_shard, self._checkpoints.weights().values())
             finite = all(weight.isfinite().all() for weight in weights)
-            passed_before = next(self._train.build_iter(self._updated))
+            passed_before = next(self._train.of_step(self._updated, self._options.batch_size))
             losses = self._stepper.evaluate(step, [passed_before]).values().values()
             if self._ranks.any(not (finite and all(map(math.isfinite, losses)))):
                 raise self._diverged(step)

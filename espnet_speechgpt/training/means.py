@@ -14,7 +14,7 @@ class Means:
         self._weights: dict[str, float] = defaultdict(float)
 
     def add(self, stats: dict[str, torch.Tensor], weight: float) -> None:
-        """`count_x`, if present, weighs `x` in place of `weight`."""
+        """Add one batch's statistics. `count_x`, if present, weighs `x` in place of `weight`."""
         for name, value in stats.items():
             if not name.startswith("count_"):
                 count = float(stats.get(f"count_{name}", weight))

@@ -46,7 +46,7 @@ class StepOptions(Settings):
     keep_checkpoints: PositiveInt = Field(1, description="how many of the latest are kept")
 
     def micro_batch_size_on(self, ranks: int) -> int:
-        """At most a rank's share of the batch, so that no rank stands idle for it."""
+        """The micro-batch size: at most a rank's share of the batch, so that none is idle."""
         return min(self.micro_batch_size or self.batch_size, math.ceil(self.batch_size / ranks))
 
     def lr_factor(self, step: int) -> float:

@@ -15,7 +15,7 @@ from espnet_speechgpt.training.ranks import Ranks
 def shard(
     model: torch.nn.Module, layers: Iterable[torch.nn.Module], ranks: Ranks, dtype: torch.dtype
 ) -> None:
-    """Each of `layers` is whole only while it computes, in `dtype`."""
+    """Shard the model by FSDP2. Each of `layers` is gathered only while it computes, in `dtype`."""
     settings: dict[str, Any] = {
         "mesh": init_device_mesh(ranks.device.type, (ranks.size,)),
         "mp_policy": MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32),
@@ -35,7 +35,7 @@ def averaging_gradients(model: torch.nn.Module, ranks: Ranks) -> torch.nn.Module
 
 
 def accumulating(model: torch.nn.Module, last: bool) -> AbstractContextManager:
-    """DDP talks once a step. FSDP does at every pass, as a rank has no room for whole gradients."""
+    """A context in which DDP defers its all-reduce to the `last` pass. FSDP has no room to."""
     if isinstance(model, DistributedDataParallel) and not last:
         return model.no_sync()
     return nullcontext()

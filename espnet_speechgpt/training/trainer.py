@@ -5,13 +5,10 @@ import logging
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-import torch
-from espnet2.iterators.abs_iter_factory import AbsIterFactory
 from espnet2.train.trainer import Trainer
 
 from espnet_speechgpt.cluster.progress import PROGRESS
-from espnet_speechgpt.training.batches import Batch
-from espnet_speechgpt.training.checkpoint import Checkpoints
+from espnet_speechgpt.training.batches import Batch, Batches
 from espnet_speechgpt.training.loop import Loop
 from espnet_speechgpt.training.memory import peak_gigabytes
 from espnet_speechgpt.training.options import StepOptions
@@ -22,19 +19,19 @@ log = logging.getLogger(__name__)
 
 
 class StepTrainer(Trainer):
-    """A subclass says what a micro-batch computes, and how the result is written."""
+    """A step-based trainer. A subclass says what a micro-batch computes, and writes the result."""
 
     options_class: ClassVar[type[StepOptions]] = StepOptions
 
     @classmethod
     def losses(cls, model: Any, batch: Batch, step: int, options: Any) -> Iterator[Loss]:
-        """Each is backpropagated before the next is made."""
+        """Yield a micro-batch's losses. Each is backpropagated before the next is made."""
         loss, stats, _ = model(**batch)
         yield loss, stats
 
     @classmethod
     def weight(cls, batch: Batch) -> int:
-        """How many things those losses are means over."""
+        """The number of tokens or clips that a micro-batch's losses are means over."""
         raise NotImplementedError
 
     @classmethod
@@ -57,19 +54,10 @@ class StepTrainer(Trainer):
 
     @classmethod
     def run(
-        cls,
-        model: torch.nn.Module,
-        optimizers: list[torch.optim.Optimizer],
-        train_iter_factory: AbsIterFactory,
-        valid_iter_factory: AbsIterFactory,
-        trainer_options: StepOptions,
-        ranks: Ranks,
+        cls, model: Any, optimizers: list, train: Batches, valid: Batches, options: Any
     ) -> None:
-        options = trainer_options
-        stepper = Stepper(model, optimizers, cls.losses, cls.weight, options, ranks)
-        keep = options.keep_checkpoints
-        checkpoints = Checkpoints(options.output_dir, model, optimizers, ranks, keep)
-        Loop(stepper, checkpoints, train_iter_factory, valid_iter_factory, options, ranks).run()
+        ranks = train.ranks
+        Loop(Stepper(model, optimizers, cls.losses, cls.weight, options, ranks), train, valid).run()
         cls.export(model.eval(), options, ranks)
         peak = max(ranks.gather(peak_gigabytes(ranks.device)))
         log.info("%speak memory of a rank: %.1f GB", PROGRESS, peak)

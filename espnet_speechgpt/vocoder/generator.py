@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from espnet_speechgpt.corpus.audio import FRAME_SHIFT
 from espnet_speechgpt.settings import construct
+from espnet_speechgpt.tokenizer.codebook import HOP_LENGTH
 from espnet_speechgpt.vocoder.heads import HEADS, HiFiGANHead
 
 MAX_DURATION = 250  # frames; bounds the audio that a badly trained predictor can ask for
@@ -16,7 +16,7 @@ MAX_DURATION = 250  # frames; bounds the audio that a badly trained predictor ca
 class DurationPredictor(nn.Module):
     """Predicts log(1 + frames) for each unit."""
 
-    reach = 2  # units on each side that have a say
+    receptive_field = 2  # units on each side that have a say
 
     def __init__(self, width: int, channels: int = 128, dropout: float = 0.2) -> None:
         super().__init__()
@@ -46,13 +46,13 @@ class UnitTiming(nn.Module):
         keep_pace: bool = True,
     ) -> None:
         super().__init__()
-        self.keep_pace = keep_pace
+        self.keep_pace, self.max_duration = keep_pace, MAX_DURATION
         self.units = nn.Embedding(num_units, unit_width)
         self.voices = nn.Embedding(num_voices, voice_width)
         self.duration_predictor = DurationPredictor(
             unit_width + voice_width, duration_channels, duration_dropout
         )
-        self.duration_reach = self.duration_predictor.reach
+        self.duration_receptive_field = self.duration_predictor.receptive_field
 
     def embed(self, units: torch.Tensor, voices: torch.Tensor) -> torch.Tensor:
         """(batch, length) and (batch,) -> (batch, length, width), with the voice on every step."""
@@ -63,24 +63,24 @@ class UnitTiming(nn.Module):
         """Frames for each unit of one utterance."""
         mask = torch.ones_like(units, dtype=torch.bool)
         predicted = self.duration_predictor(self.embed(units[None], voice), mask[None])[0]
-        return predicted.expm1().round().clamp(1, MAX_DURATION).long()
+        return predicted.expm1().round().clamp(1, self.max_duration).long()
 
     def duration_loss(
         self, units: torch.Tensor, voices: torch.Tensor, durations: torch.Tensor
     ) -> torch.Tensor:
-        """Of a batch whose padding has no duration."""
+        """The mean loss over a batch of (batch, units), in which padding has the duration 0."""
         mask = durations > 0
         predicted = self.duration_predictor(self.embed(units, voices), mask)[mask]
-        wanted = durations[mask].log1p()
+        target = durations[mask].log1p()
         if not self.keep_pace:
-            return F.mse_loss(predicted, wanted)
+            return F.mse_loss(predicted, target)
         # That is least at the geometric mean, which hurries the speech. The gamma deviance is
         # least at the plain mean, and near there equals it.
-        return 2 * ((wanted - predicted).expm1() - (wanted - predicted)).mean()
+        return 2 * ((target - predicted).expm1() - (target - predicted)).mean()
 
 
 class UnitGenerator(UnitTiming):
-    upsample_factor = FRAME_SHIFT  # ESPnet's own GAN-TTS task checks it
+    """Units to samples. A training takes `hop_length` and `deduplicated` from its data."""
 
     def __init__(
         self,
@@ -93,34 +93,26 @@ class UnitGenerator(UnitTiming):
         duration_channels: int = 128,
         duration_dropout: float = 0.2,
         keep_pace: bool = True,
+        hop_length: int = HOP_LENGTH,
+        deduplicated: bool = True,
     ) -> None:
         if head not in HEADS:
             raise ValueError(f"unknown head {head!r}: use {' or '.join(HEADS)}")
         sizes = num_units, num_voices, unit_width, voice_width
         super().__init__(*sizes, duration_channels, duration_dropout, keep_pace)
-        width = unit_width + voice_width
-        self.head = construct(HEADS[head], head_conf or {}, "head_conf", width=width)
-        self.frame_reach = self.head.reach
+        self.upsample_factor = hop_length  # as ESPnet's own GAN-TTS task calls it
+        self.max_duration = MAX_DURATION if deduplicated else 1
+        shape = {"width": unit_width + voice_width, "hop_length": hop_length}
+        self.head = construct(HEADS[head], head_conf or {}, "head_conf", **shape)
+        self.frame_receptive_field = self.head.receptive_field
 
     def forward(self, frames: torch.Tensor, voices: torch.Tensor) -> torch.Tensor:
         """One unit a frame -> (batch, 1, samples)."""
         return self.head(self.embed(frames, voices).mT)
 
 
-def settled[T: nn.Module](vocoder: T, dtype: torch.dtype) -> T:
-    """Made ready for inference. Only a HiFi-GAN head is heavy enough to gain from `dtype`."""
+def for_inference[T: nn.Module](vocoder: T, dtype: torch.dtype) -> T:
+    """Freeze the vocoder. Only a HiFi-GAN head is heavy enough to gain from `dtype`."""
     for head in [module for module in vocoder.modules() if isinstance(module, HiFiGANHead)]:
-        head.settle(dtype)
+        head.prepare_for_inference(dtype)
     return vocoder.requires_grad_(False)
-
-
-def speak_units(
-    generator: Any, units: torch.Tensor, voice: torch.Tensor, durations: torch.Tensor | None = None
-) -> dict[str, torch.Tensor]:
-    """One utterance, as ESPnet's TTS models return it."""
-    if len(units) == 0:
-        return {"wav": units.new_zeros(0, dtype=torch.float32), "duration": units}
-    if durations is None:
-        durations = generator.durations(units, voice)
-    samples = generator(units.repeat_interleave(durations)[None], voice)
-    return {"wav": samples.view(-1).clamp(-1, 1), "duration": durations}

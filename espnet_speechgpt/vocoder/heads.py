@@ -1,6 +1,6 @@
-"""Heads turn (batch, width, frames) into (batch, 1, frames * 320) samples.
+"""Heads turn (batch, width, frames) into (batch, 1, frames * hop_length) samples.
 
-A head's `reach` is how many frames on each side have a say in one frame's samples.
+A head's `receptive_field` is how many frames on each side have a say in one frame's samples.
 """
 
 import math
@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 from torch.nn.utils.parametrizations import weight_norm
 
-from espnet_speechgpt.corpus.audio import FRAME_SHIFT
+from espnet_speechgpt.tokenizer.codebook import HOP_LENGTH
 
 SLOPE = 0.1
 
@@ -30,7 +30,7 @@ class _Conv(nn.Conv1d):
 
 
 class _Upsample(nn.ConvTranspose1d):
-    """The same, transposed."""
+    """A transposed 1-D convolution that runs as a 2-D one, as `_Conv` does."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
         stride, padding = (1, self.stride[0]), (0, int(self.padding[0]))
@@ -44,7 +44,7 @@ def _same_length_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1)
 
 
 def _activated(x: torch.Tensor, length: int, slope: float = SLOPE) -> torch.Tensor:
-    """With zeros after `length`, as a convolution's own padding would be."""
+    """A leaky ReLU, with zeros after `length`, as a convolution's own padding would be."""
     x = F.leaky_relu(x, slope)
     if length < x.shape[2]:
         x[..., length:] = 0
@@ -67,15 +67,15 @@ class _ResidualBlock(nn.Module):
         return x
 
 
-def check_upsampling(rates: Sequence[int], kernels: Sequence[int]) -> None:
-    if math.prod(rates) != FRAME_SHIFT:
-        raise ValueError(f"the upsampling rates must multiply to {FRAME_SHIFT}, not {list(rates)}")
+def check_upsampling(rates: Sequence[int], kernels: Sequence[int], hop_length: int) -> None:
+    if math.prod(rates) != hop_length:
+        raise ValueError(f"the upsampling rates must multiply to {hop_length}, not {list(rates)}")
     for rate, kernel in zip(rates, kernels, strict=True):
         if kernel < rate or (kernel - rate) % 2:
             raise ValueError(f"kernel {kernel} must exceed its rate {rate} by an even number")
 
 
-def hifigan_reach(
+def hifigan_receptive_field(
     rates: Sequence[int],
     kernels: Sequence[int],
     residual_kernels: Sequence[int],
@@ -85,7 +85,7 @@ def hifigan_reach(
     residual = max(residual_kernels) // 2 * (sum(dilations) + len(dilations))
     levels = zip(rates, kernels, accumulate(rates, operator.mul), strict=True)
     between = sum(((kernel + rate) // 2 + residual) / steps for rate, kernel, steps in levels)
-    return math.ceil(outer_kernel // 2 * (1 + 1 / FRAME_SHIFT) + between)
+    return math.ceil(outer_kernel // 2 * (1 + 1 / math.prod(rates)) + between)
 
 
 class HiFiGANHead(nn.Module):
@@ -99,9 +99,10 @@ class HiFiGANHead(nn.Module):
         kernels: Sequence[int] = (11, 8, 8, 4, 4),
         residual_kernels: Sequence[int] = (3, 7, 11),
         dilations: Sequence[int] = (1, 3, 5),
+        hop_length: int = HOP_LENGTH,
     ) -> None:
         super().__init__()
-        check_upsampling(rates, kernels)
+        check_upsampling(rates, kernels, hop_length)
         if channels < 2 ** len(rates):
             raise ValueError("channels must survive halving at each of the rates")
         self.conv_pre = _same_length_conv(width, channels, 7)
@@ -113,7 +114,7 @@ class HiFiGANHead(nn.Module):
             self.resblocks.extend(_ResidualBlock(channels, k, dilations) for k in residual_kernels)
         self.conv_post = _same_length_conv(channels, 1, 7)
         self._rates = rates
-        self.reach = hifigan_reach(rates, kernels, residual_kernels, dilations)
+        self.receptive_field = hifigan_receptive_field(rates, kernels, residual_kernels, dilations)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         length = x.shape[2]
@@ -127,8 +128,8 @@ class HiFiGANHead(nn.Module):
             x = sum(others, first) / count
         return self.conv_post(_activated(x.float(), length, 0.01))[..., :length].float().tanh()
 
-    def settle(self, dtype: torch.dtype) -> None:
-        """Once training is over: compute the weights once. The samples keep all their bits."""
+    def prepare_for_inference(self, dtype: torch.dtype) -> None:
+        """Fold the weight norms, and cast all but the last layer to `dtype`."""
         for layer in [layer for layer in self.modules() if parametrize.is_parametrized(layer)]:
             parametrize.remove_parametrizations(layer, "weight")
             layer.to(torch.float32 if layer is self.conv_post else dtype)
@@ -153,29 +154,36 @@ class _MixingBlock(nn.Module):
 class ISTFTHead(nn.Module):
     """Stays at the frame rate and predicts spectra, which a CPU learns much sooner."""
 
-    SPECTRA_PER_FRAME = 2
-
-    def __init__(self, width: int, channels: int = 192, layers: int = 4, n_fft: int = 640) -> None:
+    def __init__(
+        self,
+        width: int,
+        channels: int = 192,
+        layers: int = 4,
+        n_fft: int = 640,
+        hop_length: int = HOP_LENGTH,
+    ) -> None:
         super().__init__()
+        self._step = math.gcd(hop_length, 160)  # samples between spectra
+        self._spectra = hop_length // self._step  # in a frame
         self.first = nn.Conv1d(width, channels, 5, padding=2)
         self.blocks = nn.Sequential(*(_MixingBlock(channels, 1 / layers) for _ in range(layers)))
         self.last = nn.Sequential(
-            nn.LayerNorm(channels), nn.Linear(channels, self.SPECTRA_PER_FRAME * (n_fft + 2))
+            nn.LayerNorm(channels), nn.Linear(channels, self._spectra * (n_fft + 2))
         )
         self.window = nn.Buffer(torch.hann_window(n_fft), persistent=False)
-        self.reach = 2 + 2 * layers + math.ceil(n_fft / 2 / FRAME_SHIFT)
+        self.receptive_field = 2 + 2 * layers + math.ceil(n_fft / 2 / hop_length)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         batch, _, frames = x.shape
         spectra = self.last(self.blocks(self.first(x).mT)).float()
-        log_magnitude, phase = spectra.view(batch, frames * self.SPECTRA_PER_FRAME, 2, -1).unbind(2)
+        log_magnitude, phase = spectra.view(batch, frames * self._spectra, 2, -1).unbind(2)
         magnitude = (log_magnitude - 2).clamp(max=5).exp()  # start near the loudness of speech
         return torch.istft(
             torch.complex(magnitude * phase.cos(), magnitude * phase.sin()).mT,
             n_fft=len(self.window),
-            hop_length=FRAME_SHIFT // self.SPECTRA_PER_FRAME,
+            hop_length=self._step,
             window=self.window,
-            length=frames * FRAME_SHIFT,
+            length=frames * self._spectra * self._step,
         )[:, None]
 
 

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from espnet_speechgpt.settings import construct
-from espnet_speechgpt.vocoder.generator import MAX_DURATION, UnitTiming, speak_units
-from espnet_speechgpt.vocoder.heads import check_upsampling, hifigan_reach
+from espnet_speechgpt.tokenizer.codebook import HOP_LENGTH
+from espnet_speechgpt.vocoder.generator import MAX_DURATION, UnitTiming
+from espnet_speechgpt.vocoder.heads import check_upsampling, hifigan_receptive_field
 
 BY_FRAME, WITH_DURATIONS = "DiscreteSymbolHiFiGANGenerator", "DiscreteSymbolDurationGenerator"
 
@@ -31,14 +32,16 @@ def import_package() -> Any:
 class _Generator(nn.Module):
     """Has what `VocoderStream` asks of a `UnitGenerator`."""
 
-    def __init__(self, kind: str, params: dict[str, Any], timing: UnitTiming | None) -> None:
+    def __init__(
+        self, kind: str, params: dict[str, Any], timing: UnitTiming | None, hop_length: int
+    ) -> None:
         super().__init__()
         if kind not in (BY_FRAME, WITH_DURATIONS):
             raise ValueError(f"generator_type is {kind}: use {BY_FRAME} or {WITH_DURATIONS}")
         make = getattr(import_package().models, kind)
         given = {n: p.default for n, p in inspect.signature(make).parameters.items()} | params
         rates, kernels = given["upsample_scales"], given["upsample_kernel_sizes"]
-        check_upsampling(rates, kernels)
+        check_upsampling(rates, kernels, hop_length)
         if given["nonlinear_activation"] not in nn.modules.activation.__all__:  # it gets called
             raise ValueError(f"{given['nonlinear_activation']} is not an activation function")
         self.has_speakers = given["num_spk_embs"] > 0
@@ -48,14 +51,11 @@ class _Generator(nn.Module):
             )
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of its weight norm
             self.network, self.timing = construct(make, params, "generator_params"), timing
-        self.frame_reach = max(
-            hifigan_reach(rates, kernels, given["resblock_kernel_sizes"], d, given["kernel_size"])
-            for d in given["resblock_dilations"]
-        )
-        if timing:
-            self.duration_reach = timing.duration_reach
-        else:
-            self.duration_reach = given["duration_layers"] * (given["duration_kernel_size"] // 2)
+        shape = rates, kernels, given["resblock_kernel_sizes"]
+        widest = max(given["resblock_dilations"], key=lambda each: sum(each) + len(each))
+        self.frame_receptive_field = hifigan_receptive_field(*shape, widest, given["kernel_size"])
+        own = 0 if timing else given["duration_layers"] * (given["duration_kernel_size"] // 2)
+        self.duration_receptive_field = timing.duration_receptive_field if timing else own
 
     def durations(self, units: torch.Tensor, voice: torch.Tensor) -> torch.Tensor:
         if self.timing:
@@ -81,15 +81,11 @@ class ParallelWaveGAN(nn.Module):
         generator_type: str,
         generator_params: dict[str, Any],
         timing_conf: dict[str, Any] | None = None,
+        hop_length: int = HOP_LENGTH,
     ) -> None:
         super().__init__()
         timing = None
         if generator_type == BY_FRAME:
             sizes = {"num_units": idim, "num_voices": 1}
             timing = construct(UnitTiming, timing_conf or {}, "timing_conf", **sizes)
-        self.generator = _Generator(generator_type, generator_params, timing)
-
-    def inference(
-        self, text: torch.Tensor, sids: torch.Tensor, durations: torch.Tensor | None = None
-    ) -> dict[str, torch.Tensor]:
-        return speak_units(self.generator, text, sids.view(1), durations)
+        self.generator = _Generator(generator_type, generator_params, timing, hop_length)

@@ -2,13 +2,14 @@
 
 from typing import cast
 
+import numpy as np
 import torch
 
 from espnet_speechgpt.vocoder.generator import UnitGenerator
 
 
 class VocoderStream:
-    """One utterance. Each call runs on its new part, with the context that the layers can reach."""
+    """Vocodes one utterance as it grows. Each call runs its new part and receptive field."""
 
     def __init__(self, generator: UnitGenerator, voice: int) -> None:
         self._generator = generator
@@ -16,27 +17,28 @@ class VocoderStream:
         self._frames = self._voice.new_zeros(0)  # the unit of each
         self._timed = 0  # units that have their frames
         self._sent = 0  # frames that have their samples
-        self._reach = cast(int, generator.frame_reach)
+        self._receptive_field = cast(int, generator.frame_receptive_field)
         # The most units that a unit's audio waits for, as each lasts a frame or more.
-        self.lookahead = generator.duration_reach + self._reach
+        self.lookahead = generator.duration_receptive_field + self._receptive_field
 
-    def advance(self, units: list[int], last: bool) -> torch.Tensor:
+    @torch.inference_mode()
+    def advance(self, units: list[int], last: bool) -> np.ndarray:
         """Given all the units so far, the samples that no later unit can change."""
         self._time(units, last)
-        ready = len(self._frames) - (0 if last else self._reach)
+        ready = len(self._frames) - (0 if last else self._receptive_field)
         if ready <= self._sent:
-            return torch.zeros(0)
-        first = max(0, self._sent - self._reach)
+            return np.zeros(0, np.float32)
+        first = max(0, self._sent - self._receptive_field)
         samples = self._generator(self._frames[None, first:], self._voice)
         by_frame = samples.view(len(self._frames) - first, -1)
         new, self._sent = by_frame[self._sent - first : ready - first], ready
-        return new.flatten().clamp(-1, 1)
+        return new.flatten().clamp(-1, 1).cpu().numpy()
 
     def _time(self, units: list[int], last: bool) -> None:
-        reach = self._generator.duration_reach
-        ready = len(units) - (0 if last else reach)
+        receptive_field = self._generator.duration_receptive_field
+        ready = len(units) - (0 if last else receptive_field)
         if ready > self._timed:
-            first = max(0, self._timed - reach)
+            first = max(0, self._timed - receptive_field)
             window = self._voice.new_tensor(units[first:])
             new = slice(self._timed - first, ready - first)
             durations = self._generator.durations(window, self._voice)[new]

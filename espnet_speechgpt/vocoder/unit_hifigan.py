@@ -4,18 +4,20 @@ from typing import Any
 
 import torch
 from espnet2.gan_tts.abs_gan_tts import AbsGANTTS
-from espnet2.gan_tts.hifigan import HiFiGANMultiScaleMultiPeriodDiscriminator
+from espnet2.gan_tts.hifigan import HiFiGANMultiScaleMultiPeriodDiscriminator as Discriminator
 from espnet2.gan_tts.hifigan import loss as losses
 
-from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.settings import construct
-from espnet_speechgpt.vocoder.generator import UnitGenerator, speak_units
+from espnet_speechgpt.vocoder.generator import UnitGenerator
 
 _MEL = {"fs": SAMPLE_RATE, "n_fft": 1024, "hop_length": 256, "n_mels": 80, "log_base": None}
 
 
 class UnitHiFiGAN(AbsGANTTS):
-    """In ESPnet's terms, `text` is units, `idim` their number, and `spks` the number of voices."""
+    """The vocoder with its losses. To ESPnet, units are `text`, and voices are `spks`."""
+
+    require_raw_speech, require_vocoder = True, False
 
     def __init__(
         self,
@@ -40,14 +42,13 @@ class UnitHiFiGAN(AbsGANTTS):
         if not for_training:  # the default discriminators have 71M parameters
             return
         self.discriminator = construct(
-            HiFiGANMultiScaleMultiPeriodDiscriminator,
-            discriminator_conf or {},
-            "discriminator_conf",
+            Discriminator, discriminator_conf or {}, "discriminator_conf"
         )
         self.mel_loss = construct(losses.MelSpectrogramLoss, _MEL | (mel_conf or {}), "mel_conf")
         # HiFi-GAN sums over its discriminators and their layers.
-        self.fooling_loss = losses.GeneratorAdversarialLoss(average_by_discriminators=False)
-        self.telling_loss = losses.DiscriminatorAdversarialLoss(average_by_discriminators=False)
+        summed = {"average_by_discriminators": False}
+        self.generator_adversarial_loss = losses.GeneratorAdversarialLoss(**summed)
+        self.discriminator_loss = losses.DiscriminatorAdversarialLoss(**summed)
         self.feature_loss = losses.FeatureMatchLoss(False, False, include_final_outputs=True)
         self.segment_frames = segment_frames
         self.weights = {
@@ -58,14 +59,6 @@ class UnitHiFiGAN(AbsGANTTS):
         }
         self.adversarial = True  # the trainer turns it off for a warm-up on the mel loss
         self._last: tuple[torch.Tensor, torch.Tensor] | None = None
-
-    @property
-    def require_raw_speech(self) -> bool:
-        return True
-
-    @property
-    def require_vocoder(self) -> bool:
-        return False
 
     def forward(
         self,
@@ -90,8 +83,7 @@ class UnitHiFiGAN(AbsGANTTS):
             with torch.no_grad():
                 fake, real = self._last or self._generate(units, durations, speech, voices)
             self._last = None
-            on_real, on_fake = self.telling_loss(self.discriminator(fake), self.discriminator(real))
-            loss = on_real + on_fake
+            loss = torch.add(*self.discriminator_loss(*map(self.discriminator, (fake, real))))
             parts = {"discriminator": loss}
         return {
             "loss": loss,
@@ -108,7 +100,11 @@ class UnitHiFiGAN(AbsGANTTS):
         **unused: Any,
     ) -> dict[str, torch.Tensor]:
         voice = text.new_zeros(1) if sids is None else sids.view(1)
-        return speak_units(self.generator, text, voice, durations)
+        if len(text) == 0:
+            return {"wav": text.new_zeros(0, dtype=torch.float32), "duration": text}
+        durations = self.generator.durations(text, voice) if durations is None else durations
+        samples = self.generator(text.repeat_interleave(durations)[None], voice)
+        return {"wav": samples.view(-1).clamp(-1, 1), "duration": durations}
 
     def _generate(
         self,
@@ -118,13 +114,13 @@ class UnitHiFiGAN(AbsGANTTS):
         voices: torch.Tensor,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """A random segment of each clip, generated and real. A short clip repeats to fill it."""
-        frames, real = [], []
+        frames, real, hop = [], [], self.generator.upsample_factor
         for clip_units, clip_durations, samples in zip(units, durations, speech, strict=True):
             clip = clip_units.repeat_interleave(clip_durations)
             start = int(torch.randint(max(1, len(clip) - self.segment_frames + 1), ()))
             index = torch.arange(start, start + self.segment_frames, device=clip.device) % len(clip)
             frames.append(clip[index])
-            real.append(samples[: len(clip) * FRAME_SHIFT].view(-1, FRAME_SHIFT)[index].view(1, -1))
+            real.append(samples[: len(clip) * hop].view(-1, hop)[index].view(1, -1))
         return self.generator(torch.stack(frames), voices), torch.stack(real)
 
     def _generator_losses(self, fake: torch.Tensor, real: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -134,6 +130,6 @@ class UnitHiFiGAN(AbsGANTTS):
             on_fake = self.discriminator(fake)
             with torch.no_grad():
                 on_real = self.discriminator(real)
-            parts["adversarial"] = self.fooling_loss(on_fake)
+            parts["adversarial"] = self.generator_adversarial_loss(on_fake)
             parts["feat_match"] = self.feature_loss(on_fake, on_real)
         return parts

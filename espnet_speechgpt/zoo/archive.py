@@ -20,7 +20,7 @@ MODEL = "model"
 
 
 def meta_text(**more: Any) -> str:
-    """The model zoo's downloader makes a keyword argument of each key in `files`."""
+    """A pack's `meta.yaml`. The model zoo makes a keyword argument of each key in `files`."""
     return yaml.safe_dump({"files": {"model_dir": MODEL}, "yaml_files": {}, **more})
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from espnet_speechgpt.settings import write_yaml
-from espnet_speechgpt.units.codebook import CENTROIDS, ENCODER
+from espnet_speechgpt.tokenizer.codebook import CENTROIDS, ENCODER
 from espnet_speechgpt.zoo.contents import ADAPTER, CODEBOOK, LM, VOCODER, without_redirections
 from espnet_speechgpt.zoo.folder import ModelFolder
 from espnet_speechgpt.zoo.integrity import write_checksums
@@ -34,7 +34,7 @@ def add_codebook(folder: Path, source: Path) -> None:
 
 
 def add_lm(folder: Path, source: Path) -> None:
-    """`source` is the LM folder of a model or a training. Its adapter, if any, lies beside it."""
+    """Copy the LM folder of a model or a training, and the adapter beside it, if any."""
     copy_part(source, folder / LM)
     _tidy_config(folder / LM)
     if source.with_name(ADAPTER).is_dir():
@@ -60,13 +60,13 @@ def add_trained_vocoder(folder: Path, output_dir: Path, started_from: Path | Non
 
 
 def add_checksums(folder: Path) -> None:
-    """The codebook has its own."""
+    """Write the checksums of the LM, the adapter and the vocoder. The codebook has its own."""
     for part in filter(Path.is_dir, (folder / name for name in (LM, ADAPTER, VOCODER))):
         write_checksums(part)
 
 
 def add_manifest(folder: Path, manifest: Manifest) -> None:
-    """Comes last, and refuses a default voice that the model lacks."""
+    """Write `model.json`, which comes last. Refuses a default voice that the model lacks."""
     manifest.write(folder)
     if (folder / VOCODER).exists():
         ModelFolder(folder).voice_index(None)

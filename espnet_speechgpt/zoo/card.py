@@ -14,7 +14,7 @@ from espnet_speechgpt.zoo.folder import ModelFolder
 from espnet_speechgpt.zoo.origins import read_origins
 
 UNKNOWN = "not stated"
-MOST_VOICES = 20  # that are named
+MAX_VOICES = 20  # that are named
 _MARKUP = re.compile(r"[\\`*_<>\[\]|&]")
 
 
@@ -28,7 +28,7 @@ class CardSettings(Settings):
 def write_card(
     model: ModelFolder, repo: str, settings: CardSettings, results: str, training: dict[str, Any]
 ) -> str:
-    """`results` is Markdown, and `training` holds the settings of each stage."""
+    """The card as Markdown. `results` is Markdown, and `training` has each stage's settings."""
     manifest, codebook = model.manifest, model.codebook
     origins = [o for part in (CODEBOOK, LM, VOCODER) for o in read_origins(model.path / part)]
     tags = [Tag.parse(origin.name) for origin in read_origins(model.path / LM)]
@@ -40,10 +40,10 @@ def write_card(
         "license": settings.license,
         "base_model": [tag.repo for tag in tags if tag][-1:],
     }
-    more = len(model.voices) - MOST_VOICES
+    more = len(model.voices) - MAX_VOICES
     facts = {
         "tasks": ", ".join(manifest.tasks),
-        "voices": ", ".join(model.voices[:MOST_VOICES]) + (f" and {more} more" if more > 0 else ""),
+        "voices": ", ".join(model.voices[:MAX_VOICES]) + (f" and {more} more" if more > 0 else ""),
         "units": f"{codebook.num_units}, from the encoder's layer {codebook.layer}",
     }
     licences = [

@@ -10,13 +10,9 @@ from safetensors import SafetensorError, safe_open
 from espnet_speechgpt.zoo.manifest import FILE, read_values
 
 CODEBOOK, LM, ADAPTER, VOCODER = "codebook", "lm", "adapter", "vocoder"
+_ENCODER = ["encoder/config.json", "encoder/model.safetensors"]
 _NEEDED = {
-    CODEBOOK: [
-        "codebook.json",
-        "centroids.safetensors",
-        "encoder/config.json",
-        "encoder/model.safetensors",
-    ],
+    CODEBOOK: ["codebook.json", "centroids.safetensors", *_ENCODER],
     LM: ["config.yaml", "config.json", "vocabulary.json", "tokenizer.json", "template.yaml"],
     ADAPTER: ["adapter_config.json", "adapter_model.safetensors"],
     VOCODER: ["config.yaml", "generator.safetensors"],
@@ -36,9 +32,9 @@ def is_inside(name: str) -> bool:
 
 
 def own_files(folder: Path) -> list[Path]:
-    """Not the recordings or notes that a user keeps there."""
-    found = [folder / FILE, *(path for part in _NEEDED for path in (folder / part).rglob("[!.]*"))]
-    return sorted(path for path in found if path.is_file() and path.suffix in DATA)
+    """A model folder's files, without the recordings or notes that a user keeps there."""
+    paths = [folder / FILE, *(path for part in _NEEDED for path in (folder / part).rglob("[!.]*"))]
+    return sorted(path for path in paths if path.is_file() and path.suffix in DATA)
 
 
 def without_redirections(config: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +43,7 @@ def without_redirections(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_contents(folder: Path, source: object) -> None:
-    """Every part needs the codebook, and the LM needs the manifest. The others may be absent."""
+    """Refuse a folder that lacks a file, or holds code. All but the codebook may be absent."""
     parts = [part for part in _NEEDED if (folder / part).is_dir()]
     if (folder / FILE).is_file():
         read_values(folder, f"{source}: {FILE}")  # before its layout

@@ -6,11 +6,11 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
+from espnet_speechgpt.artefacts.atomic import write_text
 from espnet_speechgpt.artefacts.cache import cache_folder
 from espnet_speechgpt.artefacts.downloads import downloading, is_url, without_secrets
 from espnet_speechgpt.artefacts.fingerprint import file_fingerprint, fingerprint, remembered
 from espnet_speechgpt.artefacts.hub import Tag, hub_errors
-from espnet_speechgpt.artefacts.whole import write_text
 from espnet_speechgpt.settings import read_yaml
 from espnet_speechgpt.zoo.archive import META, model_named_in, unpack
 from espnet_speechgpt.zoo.contents import DATA, check_contents, is_inside

@@ -5,19 +5,15 @@ It names no outside file.
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from espnet_speechgpt.prompt.vocabulary import Layout
-from espnet_speechgpt.settings import Settings, construct, read_yaml
-from espnet_speechgpt.units.codebook import ENCODER, Codebook, check_same_codebook
-from espnet_speechgpt.zoo.classes import find_class
+from espnet_speechgpt.settings import Settings, read_yaml
+from espnet_speechgpt.tokenizer.codebook import ENCODER, Codebook, check_same_codebook
 from espnet_speechgpt.zoo.contents import ADAPTER, CODEBOOK, LM, VOCODER, check_contents
 from espnet_speechgpt.zoo.integrity import damage_in, layers_left_over
 from espnet_speechgpt.zoo.manifest import Manifest
 from espnet_speechgpt.zoo.vocoder_folder import VocoderFolder
-
-if TYPE_CHECKING:
-    from espnet_speechgpt.lm.unit_lm import UnitLM
 
 
 class LmConfig(Settings):
@@ -60,7 +56,7 @@ class Parts:
 
 
 class ModelFolder(Parts):
-    """A whole model. Each part loads when asked."""
+    """A model folder that has all its parts."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -77,9 +73,3 @@ class ModelFolder(Parts):
         if voice not in self.voices:
             raise ValueError(f"unknown voice {voice!r}: the voices are {', '.join(self.voices)}")
         return self.voices.index(voice)
-
-    def load_lm(self, dtype: str, folder: Path | None = None) -> "UnitLM":
-        """Its own, or another LM folder's weights in its class."""
-        config = self.lm_config
-        conf = config.lm_conf | {"backbone": str(folder or self.path / LM), "dtype": dtype}
-        return construct(find_class("lm", config.lm), conf, "lm_conf").eval()

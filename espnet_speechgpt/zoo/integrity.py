@@ -16,7 +16,7 @@ from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 FILE = "checksums.json"
-MOST_ZERO_ROWS = 0.25  # of a trained matrix. A table may have a few that were never used
+MAX_ZERO_ROWS = 0.25  # of a trained matrix. A table may have a few that were never used
 _LAYER = re.compile(r"(?:^|\.)layers\.(\d+)\.")
 # NumPy lacks bfloat16, so weights are checked by their bits.
 # For each type, a word of its width and the exponent's bits, which are all set in NaN and infinity.
@@ -43,10 +43,10 @@ def damage_in(part: Path, may_be_zero: bool = False) -> Iterator[str]:
 
 
 def layers_left_over(folder: Path) -> Iterator[str]:
-    """Of a transformers folder: a config that states too few layers would load without a word."""
+    """Yield a fault if a transformers config states fewer layers than its weights have."""
     stated = json.loads((folder / "config.json").read_bytes()).get("num_hidden_layers")
     names = (name for path in _weight_files(folder) for name in _header(path)[0])
-    stored = len({found[1] for found in map(_LAYER.search, names) if found})
+    stored = len({match[1] for match in map(_LAYER.search, names) if match})
     if isinstance(stated, int) and stored > stated:
         yield f"{folder.name}/config.json states {stated} layers, and the weights have {stored}"
 
@@ -68,7 +68,7 @@ def _header(path: Path) -> tuple[dict[str, Any], int]:
 
 
 def _unusable_weight(path: Path) -> str:
-    """The name of one that no training could have left, if any."""
+    """The name of a weight that is zeroed or not finite, if any."""
     weights, start = _header(path)
     for name, weight in weights.items():
         (first, last), shape = weight["data_offsets"], weight["shape"]
@@ -77,6 +77,6 @@ def _unusable_weight(path: Path) -> str:
         word, exponent = _EXPONENTS[weight["dtype"]]
         bits = np.memmap(path, np.uint8, "r", start + first, last - first).view(word)
         zero_rows = 1 - bits.reshape(shape[0], -1).any(1).mean() if len(shape) > 1 else 0
-        if zero_rows >= MOST_ZERO_ROWS or (bits & exponent).max() == exponent:
+        if zero_rows >= MAX_ZERO_ROWS or (bits & exponent).max() == exponent:
             return name
     return ""

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
 
 from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
 from espnet_speechgpt.corpus.normalizer import Normalizer
@@ -15,21 +15,21 @@ FILE = "model.json"
 
 
 class Sampling(Settings):
-    """For answers and speech; a transcript is never random. The defaults are the paper's."""
+    """How replies are decoded. A transcript is never random. The defaults are the paper's."""
 
-    temperature: NonNegativeFloat = 0.8  # 0 is greedy
-    top_k: NonNegativeInt = 60  # 0 keeps every token
-    top_p: float = Field(0.8, gt=0, le=1)
-    max_length: PositiveInt = 2048  # tokens of the prompt and the reply together
-    max_text_tokens: PositiveInt = 256  # in one transcript or answer
-    max_answer_tokens: PositiveInt | None = None  # a lower limit for the answer alone
-    max_history: NonNegativeInt | None = None  # tokens; unless set, the longest in training
-    beam: int = Field(1, ge=1, le=64)  # for `transcribe`; 1 is greedy
-    ctc_weight: float = Field(0, ge=0, le=1)  # the CTC side loss's say in a transcript
-    seed: int | None = Field(None, ge=0, lt=2**63)  # unless set, each reply is drawn anew
+    temperature: float = Field(0.8, ge=0, description="0 is greedy")
+    top_k: int = Field(60, ge=0, description="sample among this many tokens; 0 is all")
+    top_p: float = Field(0.8, gt=0, le=1, description="sample within this share of the probability")
+    max_length: int = Field(2048, gt=0, description="tokens of the prompt and the reply together")
+    max_text_tokens: int = Field(256, gt=0, description="tokens in one transcript or answer")
+    max_answer_tokens: int | None = Field(None, gt=0, description="tokens in the answer alone")
+    max_history: int | None = Field(None, ge=0, description="tokens of earlier turns to be shown")
+    beam: int = Field(1, ge=1, le=64, description="hypotheses while transcribing; 1 is greedy")
+    ctc_weight: float = Field(0, ge=0, le=1, description="0 to 1: CTC's weight in a transcript")
+    seed: int | None = Field(None, ge=0, lt=2**63, description="without one, each reply varies")
 
     def changed(self, changes: dict[str, Any]) -> Self:
-        """`None` changes nothing."""
+        """A copy with `changes`, of which those that are `None` are ignored."""
         given = {name: value for name, value in changes.items() if value is not None}
         return self.parse(self.model_dump() | given, "sampling")
 
@@ -69,14 +69,15 @@ class Manifest(Settings):
             raise ValueError("expected one for asr and one for tts")
         return instructions
 
-    def sampling_with(self, changes: dict[str, Any]) -> Sampling:
-        sampling = self.sampling.changed(changes)
+    def sampling_with(self, changes: dict[str, Any], base: Sampling | None = None) -> Sampling:
+        """`base`, or the model's defaults, with `changes` that this model can use."""
+        sampling = (base or self.sampling).changed(changes)
         if sampling.ctc_weight and not self.trained_with_ctc:
             raise ValueError("ctc_weight must be 0: the last LM stage had no CTC side loss")
         return sampling
 
     def with_defaults(self, settings: InferenceSettings) -> Self:
-        """Only what `settings` was given replaces ours."""
+        """A copy whose defaults are replaced by those that `settings` states."""
         given = settings.model_dump(exclude_unset=True)
         given["sampling"] = self.sampling.model_dump() | given.get("sampling", {})
         given["voice"] = settings.voice or self.voice
@@ -90,7 +91,7 @@ class Manifest(Settings):
         return sampling.max_history is None and not self.history_tokens
 
     def seeded(self, seed: int) -> Self:
-        """With that seed, unless it has one."""
+        """A copy that samples with `seed`, unless it has one already."""
         sampling = self.sampling.changed({"seed": seed if self.sampling.seed is None else None})
         return self.model_copy(update={"sampling": sampling})
 
@@ -108,7 +109,7 @@ def read_values(folder: Path, called: str | None = None) -> dict[str, Any]:
 
 
 def _from_version_1(values: dict[str, Any]) -> dict[str, Any]:
-    """It wrote seed 0 where none was set, and its normaliser knew no language."""
+    """Migrate version 1, which wrote seed 0 for none, and whose normaliser had no language."""
     sampling, normalizer = (dict(values.get(name, {})) for name in ("sampling", "normalizer"))
     return values | {
         "sampling": sampling | {"seed": sampling.get("seed") or None},

@@ -22,7 +22,7 @@ class Origin(Settings):
 
     @classmethod
     def of(cls, role: str, source: str | Path) -> Self:
-        """Needs no network: a Hub model's licence is looked up when a card is made."""
+        """A source's origin, with no network: a Hub model's licence is looked up for the card."""
         card = Path(source).expanduser() / "README.md"
         licence = _licence_on(card) if card.is_file() else None
         return cls(role=role, name=public_name(source), licence=licence)

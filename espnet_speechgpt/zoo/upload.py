@@ -13,7 +13,7 @@ CARD = "README.md"
 
 
 def upload(model: Path, card: str, repo: str, private: bool) -> str:
-    """One commit, so that nobody downloads half a model. Returns the repository's address.
+    """Upload in one commit, so that nobody downloads half a model. Returns the repository's URL.
 
     `private` is for a new repository: one that exists stays as it is.
     """

@@ -30,7 +30,7 @@ class VocoderConfig(Settings):
         write_yaml(folder / CONFIG, {"format_version": FORMAT_VERSION, **self.model_dump()})
 
     def build(self) -> "UnitHiFiGAN":
-        """Without its weights or discriminators."""
+        """The vocoder, without its weights or discriminators."""
         sizes = {"idim": self.num_units, "spks": len(self.voices), "for_training": False}
         return construct(find_class("tts", self.tts), self.tts_conf, "tts_conf", **sizes).eval()
 

@@ -65,7 +65,7 @@ class Run:
                 self.lasted[Mark(self.stage, True)] = now - self._reached[Mark(self.stage, True)]
             self.lasted[Mark(self.stage)] = now - self._reached.get(Mark(self.stage), now)
 
-    def reach(self, mark: Mark) -> None:
+    def receptive_field(self, mark: Mark) -> None:
         while mark not in self._reached and self.stage <= mark.stage:
             if self.process.poll() is not None:
                 self.finish()
@@ -131,7 +131,7 @@ def compare(folder: Path, args: argparse.Namespace, options: list[str]) -> bool:
             # A stage that has been broken before has less to do.
             share = rng.uniform(0, 0.9) / sum(other == mark for other, _ in faults)
             run = Run(disk, options)
-            run.reach(mark)
+            run.receptive_field(mark)
             time.sleep(share * unbroken.lasted[mark])
             where = f"{number + 1:2}. stage {run.stage:2}, after `{run.lines[-1][:48]}`"
             if fault == FULL_DISK:

@@ -20,7 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tokenizers import ByteLevelBPETokenizer
 
 from espnet_speechgpt.instruct.wordings import Wordings
-from espnet_speechgpt.lm.weight_files import write_weights
+from espnet_speechgpt.model.weight_files import write_weights
 from espnet_speechgpt.settings import read_yaml
 
 LENGTH = 1024

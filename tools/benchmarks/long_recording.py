@@ -17,7 +17,7 @@ from measuring import measure, megabytes
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE, load_audio
 from espnet_speechgpt.corpus.layouts.common import Choices
 from espnet_speechgpt.corpus.layouts.reading import read_corpus
-from espnet_speechgpt.units.dump import UnitDump
+from espnet_speechgpt.tokenizer.dump import UnitDump
 
 RATE, SECONDS = 44100, 3600
 

@@ -4,6 +4,7 @@ The pairs are random, at the size of the paper's: about 5 s, 175 of 1000 units a
 """
 
 import argparse
+import json
 import random
 import re
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from measuring import Cost, measure, megabytes
 
-from espnet_speechgpt.instruct.dialogues import format_dialogue
+from espnet_speechgpt.instruct.dialogues import as_record
 from espnet_speechgpt.instruct.wordings import Wordings
 from espnet_speechgpt.prompt.conversation import Exchange
 
@@ -45,7 +46,7 @@ def write_corpus(data: Path, size: int) -> None:
             print(id, " ".join(rng.choices(units, k=count * 25 // 2)), file=speech)
             print(id, sentence, file=text)
             if 0 < number <= DIALOGUES:
-                print(format_dialogue([Exchange(previous, sentence)]), file=dialogues)
+                print(json.dumps(as_record([Exchange(previous, sentence)])), file=dialogues)
             previous = sentence
 
 

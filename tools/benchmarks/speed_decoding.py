@@ -4,7 +4,7 @@ The LM has SmolLM2-135M's weights and untrained units, so each reply is held to 
 """
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import batched
@@ -17,14 +17,16 @@ from transformers import AutoModelForCausalLM
 
 from espnet_speechgpt.artefacts.pretrained import read_config
 from espnet_speechgpt.corpus.tables import read_table
+from espnet_speechgpt.engine.decoder import Decoder
+from espnet_speechgpt.engine.engine import BATCH_SIZE, finished
+from espnet_speechgpt.engine.runner import ModelRunner, load_runner
 from espnet_speechgpt.foreign.tokenizer_files import write_tokenizer
-from espnet_speechgpt.inference.cpu_runner import CpuRunner
-from espnet_speechgpt.inference.decoder import Decoder
-from espnet_speechgpt.inference.engine import BATCH_SIZE
-from espnet_speechgpt.lm.weight_files import WeightFiles
+from espnet_speechgpt.model.weight_files import WeightFiles
 from espnet_speechgpt.prompt.conversation import Request, Task, spans
+from espnet_speechgpt.prompt.grammar import ReplyGrammar
 from espnet_speechgpt.prompt.vocabulary import Layout, Vocabulary
-from espnet_speechgpt.units.extractor import UnitExtractor
+from espnet_speechgpt.tokenizer.interface import load_tokenizer
+from espnet_speechgpt.zoo.folder import LmConfig
 from espnet_speechgpt.zoo.manifest import Sampling
 
 TOKENS = 250  # units: about seven seconds of speech
@@ -36,8 +38,16 @@ FORMATS = {"bfloat16": ("bf16", "f16"), "int8": ("q8_0",)}
 SETTINGS = [("--flash-attn", flash, "--no-mmap", "--parallel", "1") for flash in ("on", "off")]
 
 
-def decoder_of(setup: Setup, precision: str, most: int = TOKENS) -> Decoder:
-    return Decoder(CpuRunner(setup.lm, read_config(setup.lm), precision), most)
+def runner_of(setup: Setup, precision: str) -> ModelRunner:
+    return load_runner(
+        setup.lm, LmConfig(lm="unit_llm", lm_conf={}), torch.device("cpu"), precision
+    )
+
+
+def replies(
+    decoder: Decoder, requests: Sequence[Request], min_units: int = 1
+) -> list[ReplyGrammar]:
+    return list(map(finished, decoder.generate(requests, SAMPLING, min_units)))
 
 
 def weights_read(setup: Setup, precision: str) -> float:
@@ -48,8 +58,8 @@ def weights_read(setup: Setup, precision: str) -> float:
 
 
 def rows(setup: Setup) -> Iterator[Row]:
-    decoders = {precision: decoder_of(setup, precision) for precision in FORMATS}
-    ours = {name: partial(decoder, [ASKED], SAMPLING, TOKENS) for name, decoder in decoders.items()}
+    decoders = {precision: Decoder(runner_of(setup, precision), TOKENS) for precision in FORMATS}
+    ours = {name: partial(replies, decoder, [ASKED], TOKENS) for name, decoder in decoders.items()}
     template = decoders["int8"].template
     prompt = template.prompt(ASKED) + template.replies[ASKED.task].opening
     for decode in ours.values():
@@ -59,7 +69,12 @@ def rows(setup: Setup) -> Iterator[Row]:
         share = weights_read(setup, precision) * TOKENS / seconds / setup.peaks.memory
         job = "decoding speech" + ", int8" * (precision == "int8")
         return Row(
-            job, baseline, TOKENS / theirs, TOKENS / seconds, "tokens/s", f"{share:.0%} of memory"
+            job,
+            baseline,
+            TOKENS / theirs,
+            TOKENS / seconds,
+            "tokens/s",
+            f"{share:.0%} of peak bandwidth",
         )
 
     llm = AutoModelForCausalLM.from_pretrained(setup.lm, dtype=torch.bfloat16)
@@ -76,7 +91,7 @@ def rows(setup: Setup) -> Iterator[Row]:
 def against_llama_cpp(
     setup: Setup, prompt: list[int], formats: tuple[str, ...], ours: Any
 ) -> tuple[str, float, float]:
-    """Its best settings, the seconds with them, and ours."""
+    """Return (llama.cpp's fastest settings, its seconds, our seconds)."""
     export, servers = setup.work / "export", {}
     if not export.exists():
         shutil.copytree(setup.lm, export)
@@ -113,8 +128,8 @@ class _Timed(Decoder):
 
 def test_set_rows(setup: Setup) -> Iterator[Row]:
     """Stage 13's synthesis and transcription, without the encoder and the vocoder."""
-    decoder = _Timed(CpuRunner(setup.lm, read_config(setup.lm), "bfloat16"), 1)
-    extract = UnitExtractor(setup.made("exp/codebook-*"), torch.device("cpu"), torch.bfloat16)
+    decoder = _Timed(runner_of(setup, "bfloat16"), 1)
+    extract = load_tokenizer(setup.made("exp/codebook-*"), "cpu", "bfloat16")
     units = [extract(clip).units for clip in setup.test_clips()]
     texts = [text.lower() for text in read_table(setup.made("dump/text/test-*") / "text").values()]
     tasks = {
@@ -132,7 +147,7 @@ def test_set_rows(setup: Setup) -> Iterator[Row]:
         found: dict[int, list] = {}
 
         def decode(size: int, requests: list[Request] = requests, found: dict = found) -> None:
-            found[size] = [g.spans for b in batched(requests, size) for g in decoder(b, SAMPLING)]
+            found[size] = [g.spans for b in batched(requests, size) for g in replies(decoder, b)]
 
         alone, together = in_turns(partial(decode, 1), partial(decode, BATCH_SIZE), rounds=1)
         same = sum(a == b for a, b in zip(found[1], found[BATCH_SIZE], strict=True))
@@ -144,6 +159,6 @@ def test_set_rows(setup: Setup) -> Iterator[Row]:
             sum(lengths) / alone,
             sum(lengths) / together,
             "tokens/s",
-            f"{work / together / setup.peaks.bfloat16:.0%} of matrix",
+            f"{work / together / setup.peaks.bfloat16:.0%} of peak FLOP/s",
             f"{same} of {len(requests)} replies are the same",
         )

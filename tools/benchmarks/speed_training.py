@@ -17,7 +17,7 @@ from speed_setup import Row, Setup
 
 from espnet_speechgpt.artefacts.pretrained import read_config
 from espnet_speechgpt.bin.allocator import keep_freed_memory
-from espnet_speechgpt.lm.store import PADDING, TokenStore
+from espnet_speechgpt.model.token_store import PADDING, TokenStore
 from espnet_speechgpt.prompt.template import Role
 
 STEPS, BATCH = 4, 8  # the first step isn't timed
@@ -146,7 +146,7 @@ def rows(setup: Setup) -> Iterator[Row]:
             theirs.speed,
             ours.speed,
             "tokens/s",
-            f"{share:.0%} of matrix",
+            f"{share:.0%} of peak FLOP/s",
             f"peak memory {ours.gigabytes:.1f} GB, {ours.gigabytes / theirs.gigabytes:.0%} of its "
             f"{theirs.gigabytes:.1f}. With our allocator too: {ours.speed / tuned.speed:.2f}",
         )

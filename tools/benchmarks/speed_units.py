@@ -12,11 +12,8 @@ from transformers import AutoModel
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.formatted import FormattedSet
-from espnet_speechgpt.devices import pick_dtype
-from espnet_speechgpt.units.codebook import CENTROIDS, Codebook
-from espnet_speechgpt.units.extractor import UnitExtractor
-
-CPU = torch.device("cpu")
+from espnet_speechgpt.tokenizer.codebook import CENTROIDS, Codebook
+from espnet_speechgpt.tokenizer.interface import load_tokenizer
 
 
 @torch.no_grad()
@@ -31,7 +28,7 @@ def rows(setup: Setup) -> Iterator[Row]:
         audio = torch.layer_norm(audio, audio.shape, eps=1e-7) if normalize else audio
         return torch.cdist(model(audio[None]).last_hidden_state[0], centroids).argmin(1).numpy()
 
-    fast, exact = (UnitExtractor(folder, CPU, pick_dtype(p, CPU)) for p in ("auto", "float32"))
+    fast, exact = (load_tokenizer(folder, "cpu", p) for p in ("auto", "float32"))
     ways = [released, lambda clip: np.repeat(*fast(clip)), lambda clip: np.repeat(*exact(clip))]
     found: list[list[np.ndarray]] = [[] for _ in ways]
     clips = setup.test_clips(1)
@@ -61,6 +58,6 @@ def rows(setup: Setup) -> Iterator[Row]:
             speeds[0],
             speeds[number],
             "x real time",
-            f"{work * speeds[number] / peak:.0%} of matrix",
+            f"{work * speeds[number] / peak:.0%} of peak FLOP/s",
             f"{np.mean(ours[number - 1] == theirs):.2%} of {len(theirs)} frames agree",
         )

@@ -11,9 +11,10 @@ from speed_setup import UNITS, Row, Setup, in_turns
 from torch.utils.flop_counter import FlopCounterMode
 
 from espnet_speechgpt.bin.allocator import keep_freed_memory
-from espnet_speechgpt.corpus.audio import FRAME_SHIFT, SAMPLE_RATE
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.devices import pick_dtype
-from espnet_speechgpt.vocoder.generator import UnitGenerator, settled
+from espnet_speechgpt.tokenizer.codebook import HOP_LENGTH
+from espnet_speechgpt.vocoder.generator import UnitGenerator, for_inference
 
 COUNTED = 64  # frames whose operations are counted: a length that needs no rounding up
 RATES = [5, 4, 4, 2, 2]
@@ -21,7 +22,7 @@ RATES = [5, 4, 4, 2, 2]
 
 def generator(precision: str) -> UnitGenerator:
     torch.manual_seed(0)
-    return settled(UnitGenerator(UNITS, 1).eval(), pick_dtype(precision, torch.device("cpu")))
+    return for_inference(UnitGenerator(UNITS, 1).eval(), pick_dtype(precision, torch.device("cpu")))
 
 
 @torch.no_grad()
@@ -42,18 +43,18 @@ def rows(setup: Setup) -> Iterator[Row]:
             way(torch.zeros(1, COUNTED, dtype=torch.long), voice)
 
     seconds = np.zeros(len(ways))
-    lengths = [len(clip) // FRAME_SHIFT for clip in setup.test_clips(24)]
+    lengths = [len(clip) // HOP_LENGTH for clip in setup.test_clips(24)]
     for length in lengths:
         frames = torch.randint(UNITS, (1, length))
         seconds += in_turns(*(partial(way, frames, voice) for way in ways), rounds=1)
-    speeds, wanted = sum(lengths) * FRAME_SHIFT / SAMPLE_RATE / seconds, exact(frames, voice)
+    speeds, wanted = sum(lengths) * HOP_LENGTH / SAMPLE_RATE / seconds, exact(frames, voice)
     error = 20 * ((fast(frames, voice) - wanted).std() / wanted.std()).log10()
-    work = counter.get_total_flops() * SAMPLE_RATE / FRAME_SHIFT / COUNTED  # a second
+    work = counter.get_total_flops() * SAMPLE_RATE / HOP_LENGTH / COUNTED  # a second
     for number, name, peak, also in (
         (1, "", setup.peaks.bfloat16, f"differs from float32 by {error:.0f} dB"),
         (2, ", float32", setup.peaks.float32, ""),
     ):
-        share = f"{work * speeds[number] / peak:.0%} of matrix"
+        share = f"{work * speeds[number] / peak:.0%} of peak FLOP/s"
         baseline = "ESPnet's `HiFiGANGenerator`, float32"
         yield Row(
             f"vocoding{name}", baseline, speeds[0], speeds[number], "x real time", share, also

@@ -18,7 +18,6 @@ PASSES = "{speech_to_speech: 0.03, speech_to_text: 0.14, text_to_speech: 0.04, t
 MIX = "--lm2 pair_passes=0.7 --lm2 spliced_passes=2 --lm2 unlabelled_passes=0.35"
 MIX += f" --lm2 'dialogue_passes={PASSES}'"
 ALL_LINEAR = "[q_proj,k_proj,v_proj,o_proj,gate_proj,up_proj,down_proj]"
-NO_JOINT_DECODING = ["--inference_args", "--sampling ctc_weight=0"]
 TRIALS = {
     "recipe": [],
     "no_lm3": ["--lm3_config", ""],
@@ -26,14 +25,12 @@ TRIALS = {
     "no_lm1": ["--lm1_config", ""],
     "no_unlabelled": ["--instruct_args", "--lm2 unlabelled_passes=0"],
     "lora_everywhere": ["--lm3_args", f"--lm_conf lora.targets={ALL_LINEAR}"],
-    "no_joint_decoding": NO_JOINT_DECODING,
-    "no_ctc": [
-        *NO_JOINT_DECODING,
-        *(f"--lm{stage}_args=--model_conf ctc_weight=0" for stage in (2, 3)),
-    ],
+    "no_joint_decoding": ["--inference_args", "--sampling ctc_weight=0"],
+    "no_ctc": ["--lm2_args", "--model_conf ctc_weight=0"],
+    "shared_ctc_head": [f"--lm{stage}_args=--model_conf ctc_head=false" for stage in (2, 3)],
     "no_noise": [f"--lm{stage}_args=--model_conf unit_noise=0" for stage in (2, 3)],
     "no_splicing": ["--instruct_args", "--lm2 spliced_passes=0 --lm2 pair_passes=2.4"],
-    "no_varied_audio": ["--train_set", "train_replies:2 train:2.5 train_answers"],
+    "no_varied_audio": ["--instruct_args", "--varied_copies 0 --lm2 pair_passes=1.6"],
     "random_embeddings": ["--tokens_args", "--unit_embeddings random"],
     "one_rate": ["--lm2_args", "--embedding_lr_ratio 1"],
     "pretrained_layers": [
@@ -66,8 +63,9 @@ def main() -> None:
         scores = json.loads((home / "trials/results.json").read_text())["sets"]
         digits = f"{scores['digits']['transcribe']['wer']:.1f}" if "digits" in sets else ""
         right = scores["valid"]["chat_in_text"]["accuracy"]
-        perplexity = scores["valid"]["unit_perplexity"]["perplexity"]
-        print(f"| {name} | {right:.1f} | {digits} | {perplexity:.3g} |", flush=True)
+        of_units = scores["valid"].get("unit_perplexity")  # unless it can't continue speech
+        perplexity = f"{of_units['perplexity']:.3g}" if of_units else ""
+        print(f"| {name} | {right:.1f} | {digits} | {perplexity} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ case " $* " in
 esac
 
 # Start again with the stages to run, and with the locks that keep a second run out of the folders.
-[ -n "${SPEECHGPT_STAGES:-}" ] || exec python3 -m espnet_speechgpt.bin.lock_run "$0" "$@"
+[ -n "${SPEECHGPT_STAGES:-}" ] || exec python3 -m espnet_speechgpt.bin.stage --then "$0" "$@"
 selected=$SPEECHGPT_STAGES
 unset SPEECHGPT_STAGES
 

@@ -4,21 +4,14 @@ set -eo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
 smoke=false
-given=()
-while [ $# -gt 0 ]; do
-    case $1 in
-        --smoke) smoke=${2:-} && { shift || true; } ;;
-        --smoke=*) smoke=${1#*=} ;;
-        -h | --help) echo "--smoke true shrinks the demo to a test of its wiring" && exec ./speechgpt.sh --help ;;
-        *) given+=("$1") ;;
-    esac
-    shift || true
-done
+own_options=(smoke)
+. ./own_options.sh
 
 # The replies come first, as an answer is spoken by its first recording.
-options=(--train_set "train_replies:2 train train_varied train_answers")
-options+=(--vocoder_set "train train_answers:2 train_replies:35") # mostly what it will say
-options+=(--lm1_set "train train_answers" --text2unit_set "train train_answers train_replies")
+options=(--train_set "train_replies:2 train train_numbers train_answers")
+options+=(--vocoder_set "train train_numbers train_answers:2 train_replies:35") # mostly what it will say
+options+=(--lm1_set "train train_numbers train_answers")
+options+=(--text2unit_set "train train_numbers train_answers train_replies")
 options+=(--test_sets "test test_wordings test_voice test_unknown")
 for name in language units vocoder instruct tokens lm1 lm2 lm3 inference evaluation; do
     options+=("--${name}_config" "conf/$name.yaml")

@@ -4,16 +4,8 @@ set -eo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
 small=false
-given=()
-while [ $# -gt 0 ]; do
-    case $1 in
-        --small) small=${2:-} && { shift || true; } ;;
-        --small=*) small=${1#*=} ;;
-        -h | --help) echo "--small true tests the wiring on a CPU" && exec ./speechgpt.sh --help ;;
-        *) given+=("$1") ;;
-    esac
-    shift || true
-done
+own_options=(small)
+. ./own_options.sh
 
 options=()
 for name in language units vocoder text2unit instruct tokens lm1 lm2 lm3; do

@@ -8,18 +8,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")"
 
 settings=paper
 source=audio
-given=()
-while [ $# -gt 0 ]; do
-    case $1 in
-        --settings) settings=${2:-} && { shift || true; } ;;
-        --settings=*) settings=${1#*=} ;;
-        --source) source=${2:-} && { shift || true; } ;;
-        --source=*) source=${1#*=} ;;
-        -h | --help) sed -n '3,4s/^# *//p' run.sh && exec ./speechgpt.sh --help ;;
-        *) given+=("$1") ;;
-    esac
-    shift || true
-done
+own_options=(settings source)
+. ./own_options.sh
 case $settings in
     paper | released) ;;
     *) echo "error: --settings takes paper or released" >&2 && exit 2 ;;

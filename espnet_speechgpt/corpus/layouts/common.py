@@ -30,21 +30,21 @@ def without_audio_suffix(name: str) -> str:
 
 
 def find_audio(path: Path) -> str | None:
-    """Copies of a corpus differ in format, so any audio extension will do."""
+    """The file at `path` under any audio extension, as copies of a corpus differ in format."""
     stem = without_audio_suffix(str(path))
     names = (stem + suffix for suffix in (*AUDIO_SUFFIXES, *map(str.upper, AUDIO_SUFFIXES)))
     return next(filter(os.path.isfile, chain([str(path)], names)), None)
 
 
 def audio_at(path: Path) -> str:
-    """A file that is missing keeps its name, for the checks to report."""
+    """As `find_audio`, but a missing file keeps its name, for the checks to report."""
     return find_audio(path) or str(path)
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """Without hidden ones, and those that macOS adds to a zip."""
-    with os.scandir(folder) as found:
-        names = [e.name for e in found if e.is_dir() and not e.name.startswith((".", "__MACOSX"))]
+    """The sorted subfolders, without hidden ones and those that macOS adds to a zip."""
+    with os.scandir(folder) as listing:
+        names = [e.name for e in listing if e.is_dir() and not e.name.startswith((".", "__MACOSX"))]
     return [folder / name for name in sorted(names)]
 
 

@@ -38,8 +38,8 @@ class Files:
         """The file that a list means, also if it was written on another machine."""
         listed = PureWindowsPath(name)  # takes both kinds of slash
         for base in (start, self.root):
-            if found := find_audio(base / listed.as_posix()):
-                return os.path.normpath(found)
+            if located := find_audio(base / listed.as_posix()):
+                return os.path.normpath(located)
         wanted = _comparable(listed.parts)
         matches = []
         for path in self._by_stem.get(wanted[-1], []) if wanted else []:
@@ -75,6 +75,6 @@ class Files:
 
 
 def _comparable(parts: tuple[str, ...]) -> list[str]:
-    """Windows ignores case, and macOS decomposes accents."""
+    """A path's parts without case, extension or decomposed accents, which systems differ in."""
     names = [*parts[:-1], *map(without_audio_suffix, parts[-1:])]
     return [unicodedata.normalize("NFC", name).casefold() for name in names]

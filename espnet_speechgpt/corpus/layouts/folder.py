@@ -7,10 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from espnet_speechgpt.corpus.entry import SPLIT_NAMES, TRAIN, Entry
-from espnet_speechgpt.corpus.layouts.common import (
-    Choices,
-    find_audio,
-)
+from espnet_speechgpt.corpus.layouts.common import Choices, find_audio
 from espnet_speechgpt.corpus.layouts.files import Files
 from espnet_speechgpt.corpus.lists import Row, read_list
 from espnet_speechgpt.corpus.text import read_lines
@@ -24,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def read(source: Path, choices: Choices) -> Iterator[Entry]:
-    """`source` is the folder, or the list itself."""
+    """Yield the entries of a folder, or of a list of recordings."""
     if source.name.lower().endswith(WORKBOOK_SUFFIXES):
         raise ValueError(f"{source} is a workbook: save it as CSV UTF-8")
     files = Files(source if source.is_dir() else source.parent)

@@ -5,8 +5,8 @@ whose `voice_activity` lists the start and end of each stretch of speech, in sec
 subset, `duplicate`, repeats books, and is left out unless it is asked for.
 """
 
+import math
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 from espnet_speechgpt.corpus.entry import Entry
@@ -19,14 +19,12 @@ LONGEST_PAUSE = 2  # seconds, within a piece
 
 
 def recognizes(root: Path) -> bool:
-    first = next(
-        chain.from_iterable(f.glob("*/*/[!.]*.json") for f in _subsets(root).values()), None
-    )
+    first = next((p for f in _subsets(root).values() for p in f.glob("*/*/[!.]*.json")), None)
     return first is not None and b'"voice_activity"' in first.read_bytes()
 
 
 def _subsets(root: Path) -> dict[str, Path]:
-    """The root may be one subset itself."""
+    """Each subset's folder, by name. The root may be one itself."""
     named = {f.name: f for f in subfolders(root) if f.name in (*SUBSETS, "duplicate")}
     return named or {root.name: root}
 
@@ -39,12 +37,12 @@ def read(root: Path, choices: Choices) -> Iterator[Entry]:
             if not has_audio_suffix(path.name):
                 continue
             speaker, book, description = *path.parts[-3:-1], path.with_suffix(".json")
-            whole = Entry(f"{speaker}-{book}-{path.stem}", str(path), speaker, place=str(path))
+            entry = Entry(f"{speaker}-{book}-{path.stem}", str(path), speaker, place=str(path))
             # Without a description, stage 2 finds the pauses. It also cuts any long stretch.
             if not (pieces := _pieces(description) if description.exists() else []):
-                yield whole
+                yield entry
             for number, (start, end) in enumerate(pieces):
-                yield whole._replace(id=f"{whole.id}-{number:05}", times=f"{start} {end}")
+                yield entry._replace(id=f"{entry.id}-{number:05}", times=f"{start} {end}")
 
 
 def _pieces(description: Path) -> list[tuple[float, float]]:
@@ -55,11 +53,8 @@ def _pieces(description: Path) -> list[tuple[float, float]]:
         raise ValueError(f"{description}: no usable voice_activity list ({error})") from None
     pieces: list[tuple[float, float]] = []
     for start, end in sorted(stretches):
-        if (
-            pieces
-            and end - pieces[-1][0] <= PIECE_SECONDS
-            and start - pieces[-1][1] <= LONGEST_PAUSE
-        ):
+        first, last = pieces[-1] if pieces else (-math.inf, -math.inf)
+        if end - first <= PIECE_SECONDS and start - last <= LONGEST_PAUSE:
             start = pieces.pop()[0]
         pieces.append((start, end))
     return pieces

@@ -19,7 +19,7 @@ def recognizes(root: Path) -> bool:
 
 
 def _subsets(root: Path) -> dict[str, Path]:
-    """The root may be one subset itself."""
+    """Each subset's folder, by name. The root may be one itself."""
     return {f.name: f for f in [root, *subfolders(root)] if any(f.glob(_TRANSCRIPTS))}
 
 

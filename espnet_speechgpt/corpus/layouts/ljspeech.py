@@ -13,7 +13,7 @@ from espnet_speechgpt.corpus.text import read_lines
 
 
 def recognizes(root: Path) -> bool:
-    """Other lists have three cells too, one of them a speaker, so the first line must show it."""
+    """Whether this is LJSpeech's layout, and no other list whose third cell is a speaker."""
     if not ((root / "wavs").is_dir() and (root / "metadata.csv").exists()):
         return False
     cells = next(read_lines(root / "metadata.csv"), (0, ""))[1].split("|")

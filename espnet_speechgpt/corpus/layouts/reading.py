@@ -2,27 +2,20 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from urllib.parse import quote
 
 from espnet_speechgpt.corpus.entry import Entry
-from espnet_speechgpt.corpus.layouts import (
-    an4,
-    common_voice,
-    folder,
-    gigaspeech,
-    kaldi,
-    libri_light,
-    librispeech,
-    ljspeech,
-)
+from espnet_speechgpt.corpus.layouts import folder, kaldi
 from espnet_speechgpt.corpus.layouts.common import Choices, has_audio_suffix, subfolders
 from espnet_speechgpt.corpus.sorting import SortedRows
 
-_NAMED = (kaldi, an4, gigaspeech, common_voice, ljspeech, librispeech, libri_light)
-LAYOUTS = {module.__name__.rpartition(".")[2]: module for module in (*_NAMED, folder)}
-_HAVE_SUBSETS = (gigaspeech, common_voice, librispeech, libri_light)
+# In the order in which they are tried. `folder` takes whatever the others don't recognise.
+_NAMES = ("kaldi", "an4", "gigaspeech", "common_voice", "ljspeech", "librispeech", "libri_light")
+LAYOUTS = {name: import_module(f"{__package__}.{name}") for name in (*_NAMES, "folder")}
+_HAVE_SUBSETS = [LAYOUTS[n] for n in ("gigaspeech", "common_voice", "librispeech", "libri_light")]
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
@@ -41,7 +34,7 @@ def read_corpus(source: Path, layout: str | None, choices: Choices) -> Iterator[
 def _identify(source: Path, layout: str | None) -> tuple[ModuleType, Path]:
     if layout == "folder" or (source.is_file() and not layout):
         return folder, source
-    readers = [LAYOUTS[layout]] if layout else _NAMED
+    readers = [LAYOUTS[layout]] if layout else [LAYOUTS[name] for name in _NAMES]
     root = source if source.is_dir() else source.parent
     while not (reader := next((r for r in readers if r.recognizes(root)), None)):
         inner = subfolders(root)  # an archive unpacks into a folder of its own
@@ -58,7 +51,7 @@ def _tabular(entry: Entry) -> Entry:
     if entry.source.rstrip().endswith("|") or re.search("[\r\n]", entry.source):
         raise ValueError(f"{entry.place}: a file's name can't end in | or hold a line break")
     return entry._replace(
-        id=re.sub(r"[\s%]", lambda found: quote(found[0]), str(entry.id)),
+        id=re.sub(r"[\s%]", lambda match: quote(match[0]), str(entry.id)),
         speaker="_".join(str(entry.speaker).split()),
         text=re.sub("[\r\n]+", " ", entry.text),
     )

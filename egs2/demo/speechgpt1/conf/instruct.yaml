@@ -1,4 +1,5 @@
 asr_probability: 0.2  # for the speaker who replies; the others give only ASR tasks
+varied_copies: {train: 1, train_numbers: 8}
 casual_probability: 0.3  # people type "what is two plus two"
 reply_format: interleaved
 # One way to say each answer is quicker to learn than several.

@@ -3,3 +3,4 @@ layer: 5
 min_frames: 50  # for a number spoken alone
 num_units: 300
 max_frames: 45000
+varied_copies: 1

@@ -1,9 +1,9 @@
 """Write the demo's dialogues from topics.yaml, and have Piper speak them.
 
 train           the training wordings and questions outside the topics, in two voices by turns
+train_numbers   the numbers, spoken alone
 train_answers   each clause of the answers, in both voices
 train_replies   the same said steadily in one voice, which is how the model learns to say them
-train_varied    the questions with other pitches, rooms, noises and microphones
 valid           new recordings of known questions and answers, and the `valid` wordings
 test            new recordings of known questions and follow-ups
 test_wordings   the `test` wordings
@@ -12,6 +12,7 @@ test_unknown    questions outside the topics
 """
 
 import argparse
+import json
 import logging
 import random
 from collections.abc import Iterator
@@ -25,14 +26,13 @@ from off_topic import DONT_KNOW
 from questions import SPLITS, Question, dialogues, read_questions, transcript, unknown_questions
 
 from espnet_speechgpt.artefacts.artefact import Artefact
+from espnet_speechgpt.artefacts.atomic import point
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
-from espnet_speechgpt.artefacts.whole import point
 from espnet_speechgpt.bin.errors import user_facing
-from espnet_speechgpt.corpus.audio import SAMPLE_RATE, load_audio, write_audio
-from espnet_speechgpt.corpus.augment import varied
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE, write_audio
 from espnet_speechgpt.corpus.piper import PiperSpeaker
 from espnet_speechgpt.corpus.tables import write_table
-from espnet_speechgpt.instruct.dialogues import format_dialogue
+from espnet_speechgpt.instruct.dialogues import as_record
 from espnet_speechgpt.prompt.pieces import split_clauses
 
 VOICES = {"john": "en_US-john-medium", "ljspeech": "en_US-ljspeech-medium"}
@@ -40,7 +40,7 @@ REPLY_VOICE = "ljspeech"
 HELD_OUT_VOICE = {"cori": "en_GB-cori-high"}
 # No two sets share a seed, and the test sets share no speed with training.
 SETS = ["train", "valid", "test", "test_wordings", "test_voice", "test_unknown"]
-SETS += ["train_answers", "train_replies"]
+SETS += ["train_answers", "train_replies", "train_numbers"]
 SEEDS = {name: seed for seed, name in enumerate(SETS, 1)}
 TRAIN_SPEEDS = (0.9, 1.0, 1.1, 1.2, 1.25)
 VALID_SPEEDS = (0.97, 1.07, 1.13)
@@ -57,7 +57,6 @@ class Line(NamedTuple):
     text: str
     speed: float
     margin: float = 0.0  # seconds of near silence at each end
-    varied: int = 0  # copies in `train_varied`
     written: str | None = None  # its transcript, if that isn't `text`
     noise: float | None = None  # Piper's, if not the voice's own
 
@@ -107,13 +106,13 @@ def script(name: str, questions: list[Question]) -> list[Line]:
 
     lines = []
     for number, q in enumerate(questions):
-        texts = q.wordings["train"] * q.takes + q.follow_ups["train"] + q.recorded
-        said = in_turn(texts, TRAIN_SPEEDS, number)  # so that both voices say each wording
-        lines += [line._replace(margin=rng.choice(MARGINS), varied=q.varied) for line in said]
-    for line in in_turn(unknown_questions(questions, "train"), TRAIN_SPEEDS):
-        written, margin = transcript(line.text), rng.choice(MARGINS)
-        lines.append(line._replace(written=written, margin=margin, varied=1))
-    return lines
+        if q.training_set == name:
+            texts = q.wordings["train"] * q.takes + q.follow_ups["train"] + q.recorded
+            lines += in_turn(texts, TRAIN_SPEEDS, number)  # so that both voices say each wording
+    if name == "train":
+        off_topic = in_turn(unknown_questions(questions, "train"), TRAIN_SPEEDS)
+        lines += [line._replace(written=transcript(line.text)) for line in off_topic]
+    return [line._replace(margin=rng.choice(MARGINS)) for line in lines]
 
 
 def recordings(lines: dict[str, Line], seed: int) -> Iterator[tuple[str, np.ndarray]]:
@@ -126,16 +125,14 @@ def recordings(lines: dict[str, Line], seed: int) -> Iterator[tuple[str, np.ndar
             yield id, np.concatenate([before, samples, after])
 
 
-def write_set(
-    name: str, lines: dict[str, Line], audio: Iterator[tuple[str, np.ndarray]], datadir: Path
-) -> None:
+def write_set(name: str, lines: dict[str, Line], seed: int, datadir: Path) -> None:
     # wav.scp names the audio by way of `datadir`.
     made_from = {"lines": fingerprint(lines), "voices": VOICES, "datadir": str(datadir)}
     made = Artefact(datadir / "prepared", name, 1, made_from)
     if not made.done:
         log.info("%s: making %d recordings", name, len(lines))
         with made.building() as folder:
-            for id, samples in audio:
+            for id, samples in recordings(lines, seed):
                 write_audio(folder / f"wav/{id}.wav", samples)
             write_table(folder / "wav.scp", ((id, made.path / f"wav/{id}.wav") for id in lines))
             write_table(folder / "utt2spk", ((id, line.speaker) for id, line in lines.items()))
@@ -145,24 +142,9 @@ def write_set(
     point(datadir / name, made.path)
 
 
-def write_varied(spoken: dict[str, Line], datadir: Path) -> None:
-    """Under other speakers' names, so that the model only listens to these."""
-    lines = {
-        f"{id}-{copy}": line._replace(voice=f"varied_{line.voice}")
-        for id, line in spoken.items()
-        for copy in range(line.varied)
-    }
-    rng = np.random.default_rng(0)
-
-    def make(id: str) -> np.ndarray:
-        return varied(load_audio(datadir / f"train/wav/{id.rpartition('-')[0]}.wav"), rng)
-
-    write_set("train_varied", lines, ((id, make(id)) for id in lines), datadir)
-
-
 def write_dialogues(questions: list[Question], datadir: Path) -> None:
     splits = {
-        split: [format_dialogue(dialogue) + "\n" for dialogue in dialogues(questions, split)]
+        split: [json.dumps(as_record(dialogue)) + "\n" for dialogue in dialogues(questions, split)]
         for split in SPLITS
     }
     written = Artefact(datadir / "prepared", "dialogues", 1, {"dialogues": fingerprint(splits)})
@@ -184,9 +166,7 @@ def main() -> None:
         for name, seed in SEEDS.items():
             numbered = enumerate(script(name, questions))
             lines = dict(sorted((f"{line.voice}-{name}-{n:04}", line) for n, line in numbered))
-            write_set(name, lines, recordings(lines, seed), args.datadir)
-            if name == "train":
-                write_varied(lines, args.datadir)
+            write_set(name, lines, seed, args.datadir)
 
 
 if __name__ == "__main__":

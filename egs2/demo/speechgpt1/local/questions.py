@@ -7,15 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from off_topic import (
-    DONT_KNOW,
-    UNKNOWN,
-    WORD,
-    Inventor,
-    masked,
-    misheard,
-    off_topic,
-)
+from off_topic import DONT_KNOW, UNKNOWN, WORD, Inventor, masked, misheard, off_topic
 
 from espnet_speechgpt.instruct.dialogues import Dialogue
 from espnet_speechgpt.prompt.conversation import Exchange
@@ -48,7 +40,7 @@ class Question:
     linked: bool
     takes: int
     asked: int
-    varied: int
+    training_set: str
     more: list[str]  # further training wordings
     recorded: list[str]  # of those
 
@@ -80,7 +72,7 @@ def _question(topic: dict[str, Any], fact: list[str], facts: list[list[str]]) ->
         bool(link),
         topic.get("takes", 1),
         topic.get("asked", 1),
-        topic.get("varied", 1),
+        topic.get("set", "train"),
         more,
         [_decorated(wording, rng) for wording in rng.sample(more, min(len(more), MORE_RECORDED))],
     )

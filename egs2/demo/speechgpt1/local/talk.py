@@ -10,7 +10,7 @@ from espnet_speechgpt.bin.errors import user_facing
 from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.recipe.options import add_options, parse
 from espnet_speechgpt.recipe.reuse import Reuse
-from espnet_speechgpt.recipe.stages import is_selected
+from espnet_speechgpt.recipe.running import is_selected
 
 
 def main() -> None:

@@ -362,7 +362,7 @@ numbers:
   answer: "You said {0}."
   train: ["{0}."]
   takes: 10
-  varied: 8  # copies of each take: people try these first
+  set: train_numbers  # which gets more varied copies: people try these first
   asked: 10
   facts: [[zero], [one], [two], [three], [four], [five], [six], [seven], [eight], [nine], [ten],
           [eleven], [twelve], [thirteen], [fourteen], [fifteen], [sixteen], [seventeen],

@@ -1,0 +1,1 @@
+"""Decoding, the tasks that are built on it, and the SpeechGPT class that users call."""

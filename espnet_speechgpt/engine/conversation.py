@@ -1,0 +1,101 @@
+"""A conversation, which keeps its turns and streams its replies."""
+
+import logging
+from collections.abc import Generator, Iterator
+from typing import Any, Literal
+
+from espnet_speechgpt.corpus.audio import Audio, load_audio
+from espnet_speechgpt.engine.answering import Question, answer
+from espnet_speechgpt.engine.engine import Engine
+from espnet_speechgpt.engine.prefix_cache import PrefixCache
+from espnet_speechgpt.engine.reply import Event, Reply, final_replies
+from espnet_speechgpt.engine.synthesis import CHUNK_UNITS, Voice
+from espnet_speechgpt.prompt.conversation import Exchange, written_question
+
+MAX_CHARACTERS = 100_000
+log = logging.getLogger(__name__)
+
+
+class Conversation:
+    """A dialogue with the model. `turns` holds it as text, and may be edited between turns."""
+
+    def __init__(self, engine: Engine, voice: str | None = None, **sampling: Any) -> None:
+        engine.folder.voice_index(voice)
+        self._engine, self._voice = engine, voice
+        self._sampling = engine.manifest.sampling_with(sampling)
+        self._latest: Generator[Event] | None = None
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget every turn."""
+        self._stop()
+        self.turns: list[Exchange] = []
+        self._cache = PrefixCache()
+
+    def chat(
+        self,
+        text: str | None = None,
+        audio: Audio | None = None,
+        reply: Literal["speech", "text"] = "speech",
+        voice: str | None = None,
+        **sampling: Any,
+    ) -> Reply:
+        """Answer a typed or spoken question. Given both, follow the text on the audio."""
+        return final_replies(self.stream(text, audio, reply, voice, None, **sampling))[0]
+
+    def stream(
+        self,
+        text: str | None = None,
+        audio: Audio | None = None,
+        reply: Literal["speech", "text"] = "speech",
+        voice: str | None = None,
+        chunk_units: int | None = CHUNK_UNITS,
+        **sampling: Any,
+    ) -> Generator[Event]:
+        """As `chat`, piece by piece. The model works only while you wait for the next event.
+
+        The turn is kept at its last event. Asking again closes an unfinished stream.
+        """
+        if reply not in ("speech", "text"):
+            raise ValueError(f"reply must be 'speech' or 'text', not {reply!r}")
+        if text is None and audio is None:
+            raise ValueError("give text, audio or both")
+        if chunk_units is not None and not (isinstance(chunk_units, int) and chunk_units > 0):
+            raise ValueError(f"chunk_units must be a whole number above 0, not {chunk_units!r}")
+        settings = self._engine.manifest.sampling_with(sampling, self._sampling)
+        speaker = self._engine.folder.voice_index(self._voice if voice is None else voice)
+        question = Question(
+            None if text is None else checked_text(text),
+            None if audio is None else load_audio(audio),
+            [Exchange(*turn) for turn in self.turns],
+        )
+        if len(self.turns) == 1 and self._engine.manifest.forgets(settings):
+            log.warning("this model was trained on single turns: set max_history to show it more")
+        self._stop()
+        spoken = Voice(speaker, chunk_units) if reply == "speech" else None
+        events = answer(self._engine, [question], spoken, settings, self._cache)
+        self._latest = _keeping(events, question.text, self.turns)
+        return self._latest
+
+    def _stop(self) -> None:
+        if self._latest:
+            self._latest.close()
+
+
+def _keeping(events: Iterator[Event], text: str | None, turns: list[Exchange]) -> Generator[Event]:
+    for event in events:
+        if (reply := event.reply) and not reply.heard_nothing:
+            turns.append(Exchange(written_question(text, reply.transcript), reply.text or ""))
+        yield event
+
+
+def checked_text(text: object) -> str:
+    if not isinstance(text, str):
+        raise ValueError(f"text must be a string, not {type(text).__name__}")
+    if not text.strip():
+        raise ValueError("the text is empty")
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"the text has {len(text)} characters; the limit is {MAX_CHARACTERS}")
+    if any("\ud800" <= character <= "\udfff" for character in text):
+        raise ValueError("the text is not valid UTF-8")
+    return text.strip()

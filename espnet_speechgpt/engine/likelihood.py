@@ -1,0 +1,52 @@
+"""How likely the LM finds given speech or text."""
+
+from itertools import batched
+from typing import NamedTuple
+
+import torch
+
+from espnet_speechgpt.engine.runner import ModelRunner
+from espnet_speechgpt.prompt.conversation import Task
+
+WINDOW = 1024  # tokens; a longer sequence is scored in pieces that don't see each other
+ROWS = 128  # whose logits exist at once
+
+
+class NegativeLogLikelihood(NamedTuple):
+    nats: float
+    tokens: int
+
+
+def of_units(runner: ModelRunner, units: list[int]) -> NegativeLogLikelihood:
+    """The NLL of units as unlabelled speech. Only the units and the markers compete."""
+    template, task = runner.template, Task.CONTINUATION
+    vocabulary, opening = template.vocabulary, template.replies[task].opening
+    among = range(vocabulary.unit_ids.start, vocabulary.size)
+    return _of(runner, template.preamble(task).ids + opening, vocabulary.encode_units(units), among)
+
+
+def of_text(runner: ModelRunner, text: str) -> NegativeLogLikelihood:
+    """The NLL of plain text. Only the backbone's own tokens compete, so new ones cost nothing."""
+    vocabulary = runner.template.vocabulary
+    ids, among = vocabulary.encode_words(text), range(vocabulary.unit_ids.start)
+    return _of(runner, vocabulary.layout.start, ids, among)
+
+
+@torch.inference_mode()
+def _of(
+    runner: ModelRunner, start: list[int], ids: list[int], among: range
+) -> NegativeLogLikelihood:
+    nats, tokens = 0.0, 0
+    for piece in batched(ids, min(WINDOW, runner.lm.context_length - len(start))):
+        context, scored = (start, list(piece)) if start else (list(piece[:1]), list(piece[1:]))
+        if not scored:
+            continue
+        cache = runner.new_cache(1)
+        before, during = (runner.run(cache, [part])[0] for part in (context, scored))
+        states = torch.cat([before[-1:], during[:-1]])
+        targets = torch.tensor(scored) - among.start
+        for part, labels in zip(states.split(ROWS), targets.split(ROWS), strict=True):
+            logits = runner.logits(part, speech_only=among.start > 0)[:, : len(among)]
+            nats += float(torch.nn.functional.cross_entropy(logits, labels, reduction="sum"))
+        tokens += len(scored)
+    return NegativeLogLikelihood(nats, tokens)

@@ -1,0 +1,121 @@
+"""Text or speech to speech."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from espnet_speechgpt.corpus.audio import SAMPLE_RATE
+from espnet_speechgpt.corpus.pauses import split_audio
+from espnet_speechgpt.engine.engine import Engine, finished
+from espnet_speechgpt.engine.reply import Reply, Usage
+from espnet_speechgpt.prompt.conversation import Request, Task, spans
+from espnet_speechgpt.prompt.grammar import ReplyGrammar
+from espnet_speechgpt.prompt.pieces import split_text
+from espnet_speechgpt.zoo.manifest import Sampling
+
+CHUNK_UNITS = 40  # about a second of speech
+# The first chunk is small, to be soon. Each lasts while the next is made, and larger ones spare
+# the vocoder some of the context that it goes over again.
+FIRST_CHUNK_UNITS, CHUNK_GROWTH = 9, 1.5
+RESYNTHESIS_SECONDS = 30
+# Having nothing to say, as about a silent recording, still gives a file that plays.
+NOTHING_SECONDS = 0.1
+
+
+class Voice(NamedTuple):
+    number: int  # among the model's voices
+    chunk_units: int | None = CHUNK_UNITS  # the most vocoded at once; None waits for a span's end
+
+
+class Chunk(NamedTuple):
+    audio: np.ndarray
+    cut: bool  # a limit ended its sentence
+    usage: Usage  # so far
+
+
+class StreamingVocoder:
+    """Turns the speech spans of one reply into audio while they are decoded, each on its own."""
+
+    def __init__(self, engine: Engine, voice: Voice) -> None:
+        self._new_stream = partial(engine.vocoder_stream, voice.number)
+        self._stream, self._max_chunk = self._new_stream(), voice.chunk_units
+        self._spans = 0  # that are done
+        self._emitted = 0  # units of the open one whose audio is sure to be out
+        self._chunk = min(FIRST_CHUNK_UNITS, voice.chunk_units or 0)
+
+    def follow(self, grammar: ReplyGrammar) -> Iterator[np.ndarray]:
+        """Yield the audio that is new since the last call."""
+        for units in grammar.speeches()[self._spans :]:
+            yield self._stream.advance(units, last=True)
+            self._stream, self._spans, self._emitted = self._new_stream(), self._spans + 1, 0
+        if self._max_chunk and (units := grammar.open_speech()):
+            ready = len(units) - self._stream.lookahead
+            if ready >= self._emitted + self._chunk:
+                self._emitted = ready
+                self._chunk = min(self._max_chunk, math.ceil(self._chunk * CHUNK_GROWTH))
+                yield self._stream.advance(units, last=False)
+
+
+def tts_requests(engine: Engine, text: str, instruction: str | None = None) -> list[Request]:
+    """A request for each piece of `text`, with its numbers in words."""
+    manifest = engine.manifest
+    read = partial(manifest.normalizer.to_read, normalized=manifest.normalize_text)
+    instruction = instruction or manifest.instructions[Task.TTS]
+    pieces = split_text(text, manifest.piece_characters, read)
+    return [Request(Task.TTS, spans(instruction=instruction, text=piece)) for piece in pieces]
+
+
+def speak(
+    engine: Engine,
+    texts: Sequence[str],
+    voice: Voice,
+    sampling: Sampling,
+    instructions: Sequence[str | None] = (None,),
+) -> Iterator[Iterator[Chunk]]:
+    """Yield each text's speech in chunks. A voice that waits for whole spans allows batches."""
+    groups = [tts_requests(engine, *pair) for pair in zip(texts, instructions, strict=True)]
+    replies = engine.generate(chain(*groups), sampling, streaming=bool(voice.chunk_units))
+
+    def chunks(requests: list[Request]) -> Iterator[Chunk]:
+        prompt = generated = 0
+        for request, steps in zip(requests, replies, strict=False):
+            vocoder = StreamingVocoder(engine, voice)
+            prompt += len(engine.decoder.template.prompt(request))
+            for reply in steps:
+                for audio in vocoder.follow(reply):
+                    yield Chunk(audio, bool(reply.cut), Usage(prompt, 0, generated + reply.used))
+            generated += reply.used
+        if not requests:
+            yield Chunk(np.zeros(int(NOTHING_SECONDS * SAMPLE_RATE), np.float32), False, Usage())
+
+    return map(chunks, groups)
+
+
+def synthesize(
+    engine: Engine,
+    texts: Sequence[str],
+    instructions: Sequence[str | None],
+    voice: int,
+    sampling: Sampling,
+) -> Iterator[Reply]:
+    streams = speak(engine, texts, Voice(voice, None), sampling, instructions)
+    for text, chunks in zip(texts, streams, strict=True):
+        audio, cuts, _ = zip(*chunks, strict=True)
+        yield Reply(text, np.concatenate(audio), finish_reason="length" if any(cuts) else "stop")
+
+
+def resynthesize(engine: Engine, clip: np.ndarray, voice: int) -> Reply:
+    pieces = split_audio(clip, RESYNTHESIS_SECONDS)
+    return Reply(audio=engine.vocode(map(engine.units, pieces), voice))
+
+
+def continue_speech(engine: Engine, clip: np.ndarray, voice: int, sampling: Sampling) -> Reply:
+    engine.require(Task.CONTINUATION)
+    *earlier, last = map(engine.units, split_audio(clip, engine.piece_seconds))
+    reply = finished(next(engine.generate([Request(Task.CONTINUATION, [], tuple(last))], sampling)))
+    audio = engine.vocode([*earlier, last + reply.speeches()[0]], voice)
+    return Reply(audio=audio, finish_reason=reply.finish_reason)

@@ -1,1 +1,0 @@
-"""Decoding, and the SpeechGPT class that users call."""

@@ -1,1 +1,0 @@
-"""The LLM-backed unit language model, its token store and its loss."""

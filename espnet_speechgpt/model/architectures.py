@@ -1,0 +1,32 @@
+"""What a backbone's config says about how it can be run."""
+
+from pathlib import Path
+from typing import Any
+
+# Any other architecture trains through transformers' own attention masks and cross-entropy.
+# test_fast_paths.py holds our packed attention and chunked loss to those, for each of these.
+FAST_TRAINING = {"llama", "mistral", "qwen2", "qwen3", "qwen3_moe"}
+FAST_TRAINING |= {"gemma3_text", "olmo2", "phi3", "smollm3"}
+
+
+def check_backbone(config: Any, name: str | Path) -> None:
+    """Refuse what the config alone rules out. `SpeechLM.verify` tries the rest."""
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
+        raise ValueError(f"{name} is a {config.model_type} model, which is not a causal LM")
+    if _rope_type(config) == "dynamic":
+        raise ValueError(
+            f"{name} uses dynamic rotary scaling, where a batch's longest sample changes the others"
+        )
+
+
+def context_length(config: Any) -> int:
+    """The most positions. LongRoPE would rescale a whole batch once one sample passed its first."""
+    if _rope_type(config) == "longrope":
+        return config.rope_parameters["original_max_position_embeddings"]
+    return getattr(config, "max_position_embeddings", 2**31)
+
+
+def _rope_type(config: Any) -> str | None:
+    return (getattr(config, "rope_parameters", None) or {}).get("rope_type")

@@ -1,0 +1,1 @@
+"""Speech tokenizers, which turn audio into discrete units, and the unit dumps that they make."""

@@ -1,1 +1,0 @@
-"""Speech to discrete units: the encoder, the codebook and unit dumps."""
