@@ -56,8 +56,9 @@ def copies(config: Configuration, name: str) -> range:
     """The numbers of a set's copies: 0, and for training audio those that are varied."""
     wanted = config.instruct_settings.varied_copies
     if isinstance(wanted, dict):
-        if config.sources.train and (unknown := set(wanted) - set(config.sources.train)):
-            raise ValueError(f"varied_copies: {min(unknown)} is not in --train_set")
+        folders = (config.sources.datadir / each for each in wanted)
+        if not config.options.dry_run and (absent := [f for f in folders if not f.exists()]):
+            raise ValueError(f"varied_copies: there is no data directory {absent[0]}")
         wanted = wanted.get(name, 0)
     has_audio = name in config.sources.train and not config.sources.units_file(name)
     return range(1 + wanted * has_audio)

@@ -1,6 +1,6 @@
 lm: unit_llm
 model: speechgpt
-model_conf: {unit_noise: 0.15, ctc_weight: 1.0}
+model_conf: {unit_noise: 0.15, ctc_weight: 1.0, ctc_head: false}
 max_steps: 6500
 batch_size: 3
 warmup_steps: 50
