@@ -68,6 +68,7 @@ def main() -> None:
     args = parser.parse_args()
     with user_facing():
         model = SpeechGPT(args.model, args.device)
+        model.engine.manifest = model.engine.manifest.seeded(0)  # both ways give one reply
         clips = list(map(load_audio, read_table(args.data / "wav.scp").values()))
         trial(model, clips[0])  # loads the parts
         by_clauses: dict[int, list[Trial]] = defaultdict(list)

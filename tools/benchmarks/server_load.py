@@ -119,7 +119,15 @@ def main() -> None:
     for id in rng.choices(list(paths), k=args.requests):
         good, bad = calls(rng, Path(paths[id]).read_bytes(), texts[id])
         planned.append(rng.choice(bad if rng.random() < BAD_SHARE else good))
-    command = [sys.executable, "-m", "espnet_speechgpt.bin.speechgpt", "serve", "--port", "0"]
+    command = [
+        sys.executable,
+        "-m",
+        "espnet_speechgpt.bin.speechgpt",
+        "serve",
+        "--seed=0",
+        "--port",
+        "0",
+    ]
     command += ["--json", "--model", args.model]
     server = psutil.Popen(command, stdout=subprocess.PIPE)
     try:
