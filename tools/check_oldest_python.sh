@@ -11,7 +11,7 @@ scratch=$(mktemp -d "$tools/bootstrap/check.XXXXXX") # beside the checkout, so t
 trap 'rm -rf "$scratch"' EXIT
 cd "$tools/.."
 mkdir "$scratch/source"
-cp -r espnet_speechgpt pyproject.toml setup.py README.md LICENSE "$scratch/source"
+cp -R espnet_speechgpt pyproject.toml setup.py README.md LICENSE "$scratch/source"
 "$uv" venv --quiet --python "$python" "$scratch/venv"
 "$uv" pip install --quiet --python "$scratch/venv/bin/python" --constraint tools/constraints.txt \
     "$scratch/source[serve]"
