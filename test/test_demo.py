@@ -92,7 +92,7 @@ def test_the_judge_may_write_digits_where_the_reference_has_words():
 
 @pytest.mark.long
 def test_smoke(tmp_path):
-    command = [DEMO / "run.sh", "--smoke", "true"]
+    command = [DEMO / "run.sh", "--smoke", "true", "--nj", "1"]  # each job imports torch anew
     command += [f"--{name}dir={tmp_path / name}" for name in ("data", "dump", "exp")]
     plain = os.environ | {"LC_ALL": "C"}
     run = subprocess.run(command, cwd=tmp_path, env=plain, capture_output=True, text=True)

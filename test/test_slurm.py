@@ -168,7 +168,7 @@ def test_the_smoke_recipe_on_two_nodes(slurm, recipe, tmp_path):
     command += ["--datadir", recipe.data, "--dumpdir", tmp_path / "dump", "--expdir", exp]
     command += [f"--{name}_config={tmp_path / name}.yaml" for name in ("vocoder", "evaluation")]
     command += ["--instruct_config", parts / "instruct.yaml", "--inference_args", "--voice ann"]
-    command += ["--inference_args", "--voices null"]
+    command += ["--inference_args", "--voices null", "--instruct_args", "--varied_copies 0"]
     command += ["--units_args", f"--encoder {parts / 'encoder'} --num_units 10"]
     command += ["--tokens_args", f"--backbone {parts / 'llm'}", "--num_nodes", "2"]
     command += [f"--{name}_set=train" for name in ("train", "vocoder", "lm1", "text2unit")]

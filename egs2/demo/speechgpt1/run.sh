@@ -23,6 +23,7 @@ case $smoke in
             --local_data_opts "--facts_per_topic 1"
             --test_sets test
             --units_args "--layer 2 --num_units 30 --max_frames 1500"
+            --instruct_args "--varied_copies train_numbers=1"
             --vocoder_args "--max_steps 4 --mel_only_steps 2"
             --tokens_args "--layers 2 --lm2 length=384 --lm3 length=384"
             --lm1_args "--max_steps 3"
