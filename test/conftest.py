@@ -1,7 +1,6 @@
 import itertools
 import os
 import random
-import shlex
 import shutil
 
 import hub as own_hub
@@ -18,6 +17,7 @@ from dummies import (
     write_corpus,
     write_dialogues,
 )
+from filelock import FileLock
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.bin import speechgpt, stage
@@ -130,11 +130,26 @@ class Recipe:
         return Recipe(folder, self.parts)
 
 
+def trained_once(tmp_path_factory, name, train):
+    """This worker's copy of a recipe, which only the first worker to need it trains."""
+    root = tmp_path_factory.getbasetemp()
+    shared = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / train.__name__
+    made = Recipe(shared / name, shared / "parts")
+    with FileLock(shared.with_suffix(".lock")):
+        if not (shared / "done").exists():
+            made.parts.mkdir(parents=True)
+            train(made, made.parts)
+            (shared / "done").touch()
+    return made.copy(tmp_path_factory.mktemp("recipe") / name)
+
+
 @pytest.fixture(scope="session")
 def recipe(tmp_path_factory):
     # Every path has a space and a quote in it.
-    parts, folder = tmp_path_factory.mktemp("parts"), tmp_path_factory.mktemp("r") / "it's JOB 1"
-    assert shlex.quote(str(folder)) != str(folder)
+    return trained_once(tmp_path_factory, "it's JOB 1", train_on_tones)
+
+
+def train_on_tones(made, parts):
     lm = {"batch_size": 4, "optim_conf": {"lr": 5e-3}, "precision": "float32"}
     silent = ["synthesize", "synthesize_new_instructions", "resynthesize", "recordings", "chat"]
     write_yaml(
@@ -163,13 +178,11 @@ def recipe(tmp_path_factory):
     configs["tokens"] |= {name: {"length": 64, "max_turns": 1} for name in ("lm1", "lm2", "lm3")}
     for name, config in configs.items():
         write_yaml(parts / f"{name}.yaml", config)
-    made = Recipe(folder, parts)
     write_corpus(made.data / "train", PHRASES * 5)
     write_corpus(made.data / "valid", PHRASES[:4])
     write_corpus(made.data / "test", PHRASES)
     write_dialogues(made.data / "dialogues/train.jsonl", ANSWERS.items())
     made.run_here()
-    return made
 
 
 @pytest.fixture
@@ -229,7 +242,11 @@ def random_words(rng, count):
 @pytest.fixture(scope="session")
 def frozen_recipe(tmp_path_factory):
     """Speech layers around a random LLM, trained on words whose letters are tones."""
-    parts, rng = tmp_path_factory.mktemp("frozen_parts"), random.Random(0)
+    return trained_once(tmp_path_factory, "it's frozen", train_on_letters)
+
+
+def train_on_letters(made, parts):
+    rng = random.Random(0)
     steps = {"batch_size": 8, "precision": "float32", "optim_conf": {"lr": 1e-2}}
     listening = {"layer": 2, "num_units": 8, "levels": 2, "max_frames": 2000}
     units = {"encoder": str(save_encoder(parts / "encoder", stable=True)), "pin_encoder": True}
@@ -247,7 +264,6 @@ def frozen_recipe(tmp_path_factory):
     }
     for name, config in configs.items():
         write_yaml(parts / f"{name}.yaml", config)
-    made = Recipe(tmp_path_factory.mktemp("frozen") / "it's frozen", parts)
     for name, size in {"train": 80, "valid": 4, "test": 8}.items():
         texts = [random_words(rng, rng.randint(1, 3)) for _ in range(size)]
         write_corpus(made.data / name, texts, spell, 0.08)
@@ -255,7 +271,6 @@ def frozen_recipe(tmp_path_factory):
     lexicon = (f"{word} {' '.join(word.upper())}\n" for word in sorted(words) if " " not in word)
     (made.data / "lexicon.txt").write_text("".join(lexicon), encoding="utf-8")
     made.run_here()
-    return made
 
 
 @pytest.fixture(scope="session")

@@ -8,18 +8,27 @@ import numpy as np
 import pytest
 import torch
 from conftest import ANSWERS, FOLLOW_UPS, OPENINGS, PHRASES, Recipe
-from dummies import random_turn, save_store, say, spell, write_dialogues
-from test_fast_paths import check_packed_attention, error, folder  # noqa: F401
+from dummies import noise, random_turn, save_encoder, save_store, say, spell, write_dialogues
+from test_fast_paths import (  # noqa: F401
+    check_joining_and_forking,
+    check_packed_attention,
+    disturb,
+    error,
+    folder,
+)
 from trainings import Training, stopping
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.devices import autocast
+from espnet_speechgpt.engine.runner import load_runner
 from espnet_speechgpt.model.objective import SpeechGPTModel
 from espnet_speechgpt.model.speech_lm import SpeechLM
 from espnet_speechgpt.model.token_store import TokenStore
 from espnet_speechgpt.prompt.conversation import SPANS
 from espnet_speechgpt.tasks.lm import UnitLMTask
+from espnet_speechgpt.tokenizer.encoder import load_encoder, save_truncated
 from espnet_speechgpt.training.datasets import TokenRows
+from espnet_speechgpt.zoo.folder import LmConfig
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -124,3 +133,26 @@ def test_speech_layers_train_on_the_gpu_and_give_the_cpus_results(frozen_recipe,
     assert (actual.transcript, actual.text) == (expected.transcript, expected.text)
     assert actual.audio == pytest.approx(expected.audio, abs=1e-3)
     assert re.findall(r"\w+", rounded.transcript.lower()) == ["red", "and"]
+
+
+@pytest.mark.parametrize("precision, tolerance", [("float32", 1e-4), ("bfloat16", 0.05)])
+def test_sequences_join_leave_and_fork(folder, precision, tolerance):  # noqa: F811
+    torch.compiler.reset()
+    runner = load_runner(
+        folder, LmConfig(lm="unit_llm", lm_conf={}), torch.device("cuda"), precision
+    )
+    check_joining_and_forking(folder, runner, tolerance)
+
+
+@pytest.mark.parametrize("stable", [False, True])
+def test_the_encoder_gives_the_cpus_features_at_any_length(tmp_path, stable):
+    disturb(save_encoder(tmp_path / "full", "hubert", stable) / "model.safetensors")
+    save_truncated(str(tmp_path / "full"), 2, tmp_path / "cut")
+    exact, fast = (
+        load_encoder(tmp_path / "cut", True, torch.device(device), dtype, layers=[1, 2])
+        for device, dtype in (("cpu", torch.float32), ("cuda", torch.bfloat16))
+    )
+    for samples in (400, 5200, 50000, 719, 41040, 41360):
+        (wanted,), (found,) = (each.features(noise(samples) + 0.05) for each in (exact, fast))
+        assert found.shape == wanted.shape
+        assert max(map(error, found.cpu(), wanted)) < 0.05

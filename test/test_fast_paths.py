@@ -23,7 +23,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import scaled_dot_product_attention
 
 from espnet_speechgpt import SpeechGPT
-from espnet_speechgpt.backends import cpu
+from espnet_speechgpt.backends import cpu, paged
 from espnet_speechgpt.backends.kernels.basics import torch_threads
 from espnet_speechgpt.backends.kernels.matrices import empty_matrices, multiply, store
 from espnet_speechgpt.devices import autocast
@@ -35,8 +35,10 @@ from espnet_speechgpt.model.packed_attention import Packing
 from espnet_speechgpt.model.speech_lm import SpeechLM
 from espnet_speechgpt.model.token_store import TokenStore
 from espnet_speechgpt.prompt.conversation import SPANS, Task
+from espnet_speechgpt.tokenizer import encoder
 from espnet_speechgpt.tokenizer.encoder import load_encoder, save_truncated
 from espnet_speechgpt.tokenizer.fast_encoder import FastEncoder
+from espnet_speechgpt.tokenizer.products import Products
 from espnet_speechgpt.training.datasets import TokenRows
 from espnet_speechgpt.vocoder.generator import UnitGenerator, for_inference
 
@@ -111,14 +113,29 @@ def test_the_kernels_give_transformers_logits_and_the_same_bits_in_any_batch(
 @torch.no_grad()
 @pytest.mark.parametrize("folder", cpu.ARCHITECTURES, indirect=True)
 def test_on_the_reference_back_end_sequences_join_leave_and_fork(folder):
-    lm, rng = SpeechLM(backbone=str(folder)).eval(), random.Random(0)
-    runner, sequences = ModelRunner(lm), []
+    check_joining_and_forking(folder, ModelRunner(SpeechLM(backbone=str(folder))), 1e-5)
+
+
+@pytest.mark.parametrize("folder", sorted(FAST_TRAINING - {"qwen3_moe"}), indirect=True)
+def test_on_a_gpus_back_end_they_do_too_and_give_their_slots_back(folder, monkeypatch):
+    monkeypatch.setattr(paged, "FIRST_SLOTS", 8)
+    lm = SpeechLM(backbone=str(folder))
+    check_joining_and_forking(folder, ModelRunner(lm, backend := paged.PagedBackend(lm.llm)), 1e-5)
+    assert list(backend._slots.take(9)) == list(range(1, 10))
+
+
+@torch.no_grad()
+def check_joining_and_forking(folder, runner, tolerance):
+    lm, rng, sequences = SpeechLM(backbone=str(folder)).eval(), random.Random(0), []
     for _ in range(40):
         if len(sequences) < 3 or rng.random() < 0.2:
             sequences.append((runner.backend.new_cache(), []))
         cache, ids = rng.choice(sequences)
         if ids and rng.random() < 0.3:
             sequences.append((cache.copy(kept := rng.randint(1, len(ids))), ids[:kept]))
+        elif ids and rng.random() < 0.2:
+            cache.crop(kept := rng.randint(1, len(ids)))
+            del ids[kept:]
         batch = rng.sample(sequences, rng.randint(1, len(sequences)))
         for _ in range(rng.randint(1, 2)):
             new = [rng.choices(range(9), k=rng.choice([1, 1, 1, 5])) for _ in batch]
@@ -126,7 +143,7 @@ def test_on_the_reference_back_end_sequences_join_leave_and_fork(folder):
             for (_, ids), more in zip(batch, new, strict=True):
                 ids += more
         alone = lm(torch.tensor([batch[0][1]]))[0][0, -len(new[0]) :]
-        assert error(runner.logits(states[0]), alone) < 1e-5
+        assert error(runner.logits(states[0]).cpu(), alone) < tolerance
 
 
 @pytest.mark.long
@@ -181,9 +198,7 @@ def check_packed_attention(window, device, dtype, tolerance, way="attend"):
         0, 1
     )
     placed = (each.to(device, dtype) for each in given)
-    actual = getattr(Packing(positions.to(device)), way)(*placed, 0.3, window).to(
-        CPU, torch.float32
-    )
+    actual = getattr(Packing(positions, device), way)(*placed, 0.3, window).to(CPU, torch.float32)
     gradient = torch.randn(320, 4, 8)
     results = ([out, *torch.autograd.grad(out, given, gradient)] for out in (actual, expected))
     torch.testing.assert_close(*results, atol=tolerance, rtol=0)
@@ -191,14 +206,17 @@ def check_packed_attention(window, device, dtype, tolerance, way="attend"):
 
 @pytest.mark.parametrize("family", ["hubert", "wav2vec2", "wavlm"])
 @pytest.mark.parametrize("stable", [False, True])
-def test_the_bfloat16_encoder_agrees_at_any_length(tmp_path, family, stable):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int8])
+def test_the_fast_encoder_agrees_at_any_length(tmp_path, monkeypatch, family, stable, dtype):
+    if dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        # A GPU's products, then, which any CPU can run.
+        monkeypatch.setattr(encoder, "products_for", lambda _, t: t == dtype and Products(t))
     disturb(save_encoder(tmp_path / "full", family, stable) / "model.safetensors")
     save_truncated(str(tmp_path / "full"), 2, tmp_path / "cut")
     exact, fast = (
-        load_encoder(tmp_path / "cut", False, CPU, t) for t in (torch.float32, torch.bfloat16)
+        load_encoder(tmp_path / "cut", False, CPU, t, layers=[1, 2]) for t in (torch.float32, dtype)
     )
-    has_it = family != "wavlm" and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    assert [isinstance(each._run, FastEncoder) for each in (exact, fast)] == [False, has_it]
+    assert [isinstance(e._run, FastEncoder) for e in (exact, fast)] == [False, family != "wavlm"]
     for samples in (400, 719, 5200, 5520, 10639, 30000):
         audio = noise(samples) + 0.05  # a group norm must take the offset out
         (wanted,), (found,) = exact.features(audio), fast.features(audio)

@@ -4,6 +4,8 @@ import json
 import random
 import shutil
 import zipfile
+from itertools import takewhile
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -19,6 +21,7 @@ from espnet_speechgpt.corpus.audio import write_audio
 from espnet_speechgpt.engine import likelihood
 from espnet_speechgpt.engine.question import Question
 from espnet_speechgpt.engine.scheduler import last, returning
+from espnet_speechgpt.model.frozen.connections import Written
 from espnet_speechgpt.prompt.chat import SYSTEM, Context, short_turns
 from espnet_speechgpt.prompt.conversation import Exchange
 
@@ -58,10 +61,10 @@ def test_it_writes_down_words_that_it_never_heard(frozen_recipe, frozen):
 
 def test_only_a_short_recording_is_written_after_examples_of_short_messages(frozen, monkeypatch):
     decoder, openings = frozen.engine.frozen, []
-    honest = decoder.scheduler.prefill
+    honest = decoder.scheduler.cache_of
     monkeypatch.setattr(decoder, "_short_turns", short_turns("en-GB"))
     monkeypatch.setattr(
-        decoder.scheduler, "prefill", lambda ids: openings.append(ids) or honest(ids)
+        decoder.scheduler, "cache_of", lambda ids: openings.append(ids) or honest(ids)
     )
     for text in ("and", " ".join(["dean"] * 5)):
         sound = decoder.hear(frozen.engine.streams(spell(text)))
@@ -166,6 +169,47 @@ def test_a_stream_a_batch_and_a_kept_cache_give_one_reply(frozen):
     ):
         assert (streamed.transcript, streamed.text) == (batched.transcript, batched.text)
         assert streamed.audio == pytest.approx(batched.audio, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "red and dean ran ned and den read an end and ran dear ned and red den",
+        "red and dean ran ned and den, red an end and ran",
+        "red, and dean ran ned and den ran 12 red\nan end and ran",
+    ],
+)
+def test_a_first_clause_starts_before_it_ends_and_sounds_the_same(frozen, monkeypatch, text):
+    whole = frozen.engine.frozen.read(text)
+
+    def write(prompt, sampling):
+        for count, end in enumerate(whole.ends, 1):
+            yield Written(text[:end].strip(), whole.ends[:count], whole.states[:count])
+
+    monkeypatch.setattr(frozen.engine.frozen, "write", write)
+    *events, final = frozen.conversation().stream("red")
+    before = takewhile(lambda event: event.audio is None, events)
+    assert len("".join(event.text for event in before)) < 29
+    assert final.reply.audio == pytest.approx(frozen.chat("red").audio, abs=1e-4)
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_guessed_tokens_spare_steps_and_change_nothing(frozen_recipe, monkeypatch, kernels):
+    if not kernels:
+        monkeypatch.setattr("espnet_speechgpt.backends.cpu.can_run", lambda config: False)
+    replies, steps = [], []
+    for rows in (1, 4):
+        model = SpeechGPT(frozen_recipe.exp / "model", "cpu", "float32")
+        backend = model.engine.frozen.runner.backend
+        backend.cheap_rows, backend.run = rows, Mock(wraps=backend.run)
+        drawn = ({"temperature": t, "seed": 1, "max_answer_tokens": 40} for t in (0, 0, 0.3, 1))
+        asked = zip(NEW_TEXTS, drawn, strict=False)
+        replies.append([model.chat(audio=heard(text), **sampling) for text, sampling in asked])
+        steps.append(backend.run.call_count)
+    for slow, fast in zip(*replies, strict=True):
+        assert (fast.transcript, fast.text) == (slow.transcript, slow.text)
+        assert fast.audio == pytest.approx(slow.audio, abs=1e-4)
+    assert steps[1] < steps[0] - 10
 
 
 def test_limits_and_silence(frozen, caplog):

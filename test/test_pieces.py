@@ -5,6 +5,7 @@ import pytest
 from espnet_speechgpt.prompt.pieces import (
     MAX_CLAUSE_CHARACTERS,
     join_clauses,
+    settled_words,
     split_clauses,
     split_text,
 )
@@ -57,3 +58,13 @@ def test_clauses_are_short_and_lose_nothing(seed):
     clauses = split_clauses(" ".join(words))
     assert join_clauses(clauses) == " ".join(words)
     assert max(map(len, clauses)) <= MAX_CLAUSE_CHARACTERS
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_settled_words_start_the_first_clause_whatever_follows(seed):
+    rng = random.Random(seed)
+    text = "".join(rng.choices(["word ", "I'm ", "a ", "$5 ", "end. ", "so, ", "it\n"], k=20))
+    for end in range(1, len(text)):
+        if not split_clauses(text[:end])[1:]:
+            assert split_clauses(text)[0].startswith(settled_words(text[:end]))
+    assert [settled_words(start) for start in ("It is $5 mil", "It is Paris")] == ["It is", "It is"]

@@ -150,8 +150,9 @@ def test_a_short_pause_is_part_of_the_turn(served, questions):
 
 
 def test_a_question_is_waited_for_less_than_other_words():
-    assert silence_to_wait("Why?", 1) < silence_to_wait("It is.", 1) == silence_to_wait(None, 1)
-    assert silence_to_wait("It is.", 1) < silence_to_wait("It is.", 5)
+    assert silence_to_wait(1, "Why?") < silence_to_wait(1, "Why?", 3) < silence_to_wait(1, "It is.")
+    assert silence_to_wait(1, None) == silence_to_wait(1, "It is.") < silence_to_wait(5, "It is.")
+    assert silence_to_wait(1, "Why?", 99) == silence_to_wait(1, "It is.")
 
 
 def test_a_turn_ends_though_the_client_stops_sending(served):

@@ -2,8 +2,9 @@
 # Build tools/venv with the Python of .python-version and the pins of tools/constraints.txt.
 # Does nothing if it is current.
 #
-#   tools/install.sh [--cpu]    --cpu takes a torch without CUDA, several GB smaller
+#   tools/install.sh [--cpu | --cuda12]
 #
+# --cpu takes a torch without CUDA, several GB smaller, and --cuda12 one for an older GPU or driver.#
 # PYTHON=/path/to/python chooses the interpreter of a new tools/venv; otherwise one is found or fetched.
 set -euo pipefail
 
@@ -16,7 +17,8 @@ torch=$(cat "$venv/torch-build" 2>/dev/null || echo default)
 case "$*" in
     "") ;;
     --cpu) torch=cpu ;;
-    *) fail "usage: tools/install.sh [--cpu]" ;;
+    --cuda12) torch=cu126 ;;
+    *) fail "usage: tools/install.sh [--cpu | --cuda12]" ;;
 esac
 
 # The path is part of it because a virtual environment breaks when its folder moves.
@@ -35,8 +37,12 @@ if [ "$(cat "$venv/built-in" 2>/dev/null)" != "$base" ] || ! version_of "$venv/b
     echo "$base" >"$venv/built-in"
 fi
 # Where Python may not write bytecode, every stage would otherwise compile torch again.
-options=(--quiet --compile-bytecode --python tools/venv/bin/python --constraint tools/constraints.txt)
-[ "$torch" = cpu ] && options+=(--torch-backend cpu --reinstall-package torch)
+options=(--quiet --compile-bytecode --python tools/venv/bin/python --constraint tools/venv/constraints.txt)
+cp "$tools/constraints.txt" "$venv"
+if [ "$torch" != default ]; then
+    options+=(--torch-backend "$torch" --reinstall-package torch --reinstall-package torchaudio)
+    grep -Ev '^(cuda|nvidia)-' "$tools/constraints.txt" >"$venv/constraints.txt" # those are CUDA 13's
+fi
 (cd "$tools/.." && "$uv" pip install "${options[@]}" --editable ".[bitsandbytes,piper,serve,dev]")
 echo "$torch" >"$venv/torch-build"
 echo "$wanted" >"$venv/built-from"

@@ -43,6 +43,9 @@ class _Cache:
     def copy(self, length: int) -> "_Cache":
         return _Cache(self.blocks[: length // tile.PANEL + 1].copy(), length)
 
+    def crop(self, length: int) -> None:
+        self.length = length
+
 
 class CpuBackbone(nn.Module):
     """Stands in for the transformers model, with its tables under the same names.
@@ -51,6 +54,7 @@ class CpuBackbone(nn.Module):
     """
 
     max_rows = 192  # so that they stay in the processor's cache, and Ctrl-C is heard
+    cheap_rows = 4  # up to here, a step waits for the memory
 
     def __init__(
         self, folder: Path, config: Any, precision: str, adapter: Adapter | None = None

@@ -8,7 +8,8 @@ import torch
 class KVCache(Protocol):
     """The keys and values of one sequence."""
 
-    length: int
+    @property
+    def length(self) -> int: ...
 
     @property
     def nbytes(self) -> int: ...
@@ -16,9 +17,13 @@ class KVCache(Protocol):
     def copy(self, length: int) -> Self:
         """A cache of its own with the first `length` tokens."""
 
+    def crop(self, length: int) -> None:
+        """Forget all but the first `length` tokens."""
+
 
 class Backend(Protocol):
     max_rows: int  # prompt tokens in one step, which the sequences that are decoding wait for
+    cheap_rows: int  # tokens that a step takes in hardly more time than one
 
     def new_cache(self) -> KVCache: ...
 

@@ -33,9 +33,12 @@ class _Cache:
 
         return _Cache(_batch((own(k), own(v)) for k, v in _layers(self.batch)), 0, length)
 
+    def crop(self, length: int) -> None:
+        self.batch, self.row, self.length = self.copy(length).batch, 0, length
+
 
 class ReferenceBackend:
-    max_rows = 2048
+    max_rows, cheap_rows = 2048, 1
 
     def __init__(self, decoder: Any) -> None:
         self._decoder = decoder

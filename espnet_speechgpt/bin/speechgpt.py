@@ -37,7 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
     common.add_argument("--json", action="store_true", help="print one JSON object per input")
     common.add_argument("--voice", help="one of the model's voices")
     common.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    common.add_argument("--precision", choices=("auto", "float32", "bfloat16", "int8"))
+    common.add_argument("--precision", choices=("auto", "float32", "bfloat16", "float16", "int8"))
     add_settings(common, Sampling)
 
     parser = OneLineParser(prog="speechgpt", description=__doc__)

@@ -75,11 +75,13 @@ def _command(ticket: Ticket, indices: list[int], log_pattern: str) -> list[str]:
     if slot.is_queue:
         if slot.nodes > 1:
             command += ["--num-nodes", str(slot.nodes)]
-        if slot.ranks > 1 and "--num-threads" not in given:
-            command += ["--num-threads", str(slot.ranks)]
+        threads = max(slot.ranks, slot.gpus * slot.threads_per_gpu)
+        if threads > 1 and "--num-threads" not in given:
+            command += ["--num-threads", str(threads)]
     elif ticket.jobs and not given & {"--num-threads", "--max-jobs-run"}:
         # So that a shard rounds the same when it is redone alone.
         command += ["--num-threads", str(thread_share(ticket.jobs))]
+        command += ["--max-jobs-run", str(slot.at_once)] if slot.at_once else []
     is_own = slot.uses(*_OURS)
     if ticket.jobs:  # Kaldi's take one range, in which the jobs of finished shards end at once
         command.append(f"{JOB}={ranges(indices, ':') if is_own else f'{indices[0]}:{indices[-1]}'}")

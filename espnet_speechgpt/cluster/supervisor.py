@@ -50,6 +50,8 @@ def _ranks(ticket: Ticket) -> Iterator[subprocess.Popen[bytes]]:
     if allocation.job_id() and (slot.is_queue or slot.nodes > 1):
         # Even on one node: Slurm warns only a job's steps that it will be pre-empted.
         size = [f"--nodes={slot.nodes}", f"--ntasks={slot.nodes}", "--ntasks-per-node=1"]
+        if cpus := environment.get("SLURM_CPUS_PER_TASK"):  # which srun doesn't inherit
+            size.append(f"--cpus-per-task={cpus}")
         command = ["srun", *size, "--export=ALL", "--kill-on-bad-exit", *command]
         environment["SLURM_OVERLAP"] = "1"
     elif slot.nodes > 1:

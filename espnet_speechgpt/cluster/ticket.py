@@ -26,6 +26,8 @@ class Slot:
     gpus: int = 0  # on each node
     nodes: int = 1
     ranks: int = 0  # a training's processes on each node; 0 for any other job
+    threads_per_gpu: int = 1  # on a queue
+    at_once: int = 0  # the most jobs of an array that share one machine's GPUs
 
     def uses(self, *programs: str) -> bool:
         return any(Path(word).name in programs for word in shlex.split(self.launcher))

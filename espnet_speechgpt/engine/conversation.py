@@ -34,7 +34,7 @@ class Conversation:
         """Forget every turn."""
         self._stop()
         self.turns: list[Exchange] = []
-        self._kept: tuple[list[Exchange], Playback] | None = None  # the latest turn
+        self._kept: tuple[Exchange, Playback] | None = None  # the latest turn
 
     def interrupt(self, played: float | None = None) -> None:
         """Stop the latest reply, and keep of its answer only the `played` seconds.
@@ -44,10 +44,10 @@ class Conversation:
         if played is not None and not played >= 0:
             raise ValueError(f"played must be 0 or more seconds, not {played!r}")
         self._stop()
-        if played is not None and self._kept and self._kept[0] == self.turns[-1:]:
-            self.turns[-1] = self._kept[0][0] = Exchange(
-                self.turns[-1][0], self._kept[1].heard(played)
-            )
+        if played is not None and self._kept and [self._kept[0]] == self.turns[-1:]:
+            turn, playback = self._kept
+            self.turns[-1] = Exchange(turn[0], playback.heard(played))
+            self._kept = self.turns[-1], playback
 
     def chat(
         self,
@@ -104,14 +104,14 @@ class Conversation:
         def keep() -> None:
             if asked := written_question(question.text, playback.transcript or None):
                 self.turns.append(Exchange(asked, playback.heard()))
-                self._kept = self.turns[-1:], playback
+                self._kept = self.turns[-1], playback
 
         try:
             for event in events:
                 playback.add(event)
                 if event.reply and not event.reply.heard_nothing:
                     keep()
-                if not event.is_empty:
+                if event:
                     yield event
         except (GeneratorExit, KeyboardInterrupt):
             if not playback.is_whole:

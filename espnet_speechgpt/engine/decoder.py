@@ -1,9 +1,9 @@
 """Decoding in the paper's way, held to the reply grammar."""
 
 import math
-import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import lru_cache
 from itertools import tee
 from typing import NamedTuple
 
@@ -12,8 +12,11 @@ import torch
 from espnet_speechgpt.backends.interface import KVCache
 from espnet_speechgpt.engine.ctc_prefix import CtcPrefixScorer, options
 from espnet_speechgpt.engine.runner import ModelRunner
+from espnet_speechgpt.engine.sampling import Sampler
 from espnet_speechgpt.engine.scheduler import (
+    ALL_LOGITS,
     BATCH_SIZE,
+    Head,
     Job,
     Output,
     Pass,
@@ -24,8 +27,6 @@ from espnet_speechgpt.engine.scheduler import (
 from espnet_speechgpt.prompt.conversation import SPEECH, Request, Task
 from espnet_speechgpt.prompt.grammar import Choice, ReplyGrammar, ReplyLimits
 from espnet_speechgpt.zoo.manifest import Sampling
-
-GREEDY_BELOW = 1e-6  # a far smaller temperature rounds to 0, and dividing by it gives NaN
 
 
 class Progress(NamedTuple):
@@ -41,21 +42,6 @@ class _Chosen(NamedTuple):
     gain: float  # to the transcript's score
 
 
-def new_generator(sampling: Sampling) -> torch.Generator:
-    """A reply's own, so that its neighbours can't change what it draws."""
-    seed = secrets.randbits(63) if sampling.seed is None else sampling.seed
-    return torch.Generator().manual_seed(seed)
-
-
-def sample(logits: torch.Tensor, sampling: Sampling, generator: torch.Generator) -> int:
-    if sampling.temperature < GREEDY_BELOW:
-        return int(logits.argmax())
-    top, ids = logits.topk(min(sampling.top_k or len(logits), len(logits)))
-    probabilities = ((top - top[0]) / sampling.temperature).softmax(0)
-    probabilities[1:][probabilities.cumsum(0)[:-1] >= sampling.top_p] = 0
-    return int(ids[torch.multinomial(probabilities, 1, generator=generator)])
-
-
 class Decoder:
     def __init__(self, runner: ModelRunner, max_units: int) -> None:
         self._runner, self.template, self._max_units = runner, runner.template, max_units
@@ -64,6 +50,7 @@ class Decoder:
         self._text, self._units = torch.zeros(2, vocabulary.size, dtype=torch.bool)
         self._text[vocabulary.text_ids] = True
         self._units[list(vocabulary.unit_ids)] = True
+        self._head_for = lru_cache(64)(self._new_head)
 
     def generate(
         self,
@@ -98,10 +85,9 @@ class Decoder:
         with_ctc = bool(sampling.ctc_weight) and slot.name == "transcript"
         # Speech is seldom heard twice, and CTC needs its states.
         reusable = next((n for n, id in enumerate(prompt) if id in units), None)
-        grammar, scorer = grammar.fork(), None
-        cache, output, reused = yield from self._scheduler.prefill(
-            prompt, reusable, speech_only=self._is_speech(grammar.choice())
-        )
+        grammar, scorer, sampler = grammar.fork(), None, Sampler(sampling)
+        head = self._head(grammar.choice(), sampler)
+        cache, output, reused = yield from self._scheduler.prefill(prompt, reusable, head=head)
         yield reused
         if with_ctc:
             (states,) = output.states
@@ -111,7 +97,7 @@ class Decoder:
         if sampling.beam > 1 and request.task == Task.ASR:
             yield from self._search(grammar, scorer, cache, output, sampling.beam)
         else:
-            yield from self._sample(grammar, scorer, cache, output, sampling)
+            yield from self._sample(grammar, scorer, cache, output, sampler)
 
     def _sample(
         self,
@@ -119,22 +105,20 @@ class Decoder:
         scorer: CtcPrefixScorer | None,
         cache: KVCache,
         output: Output,
-        sampling: Sampling,
+        sampler: Sampler,
     ) -> Job[_Chosen]:
-        generator, first_unit = new_generator(sampling), self.template.vocabulary.unit_ids.start
+        first_unit = self.template.vocabulary.unit_ids.start
         while True:
-            first = first_unit if self._is_speech(choice := grammar.choice()) else 0
-            allowed = self._allowed(choice, output.logits[0], first)
-            if choice.slot == "transcript":
-                gain, token, scorer = options(allowed, scorer, 1)[0]
+            if (choice := grammar.choice()).slot == "transcript":
+                gain, token, scorer = options(self._allowed(choice, output.logits[0]), scorer, 1)[0]
             else:
-                gain, token = 0.0, first + sample(allowed, sampling, generator)
+                gain, token = 0.0, first_unit * self._is_speech(choice) + sampler(output)
             grammar.advance(token)
             yield _Chosen(token, gain)
             if grammar.finished:
                 return
             ids, grammar.forced = [token, *grammar.forced], []
-            output = yield Pass([cache], [ids], speech_only=self._is_speech(grammar.choice()))
+            output = yield Pass([cache], [ids], head=self._head(grammar.choice(), sampler))
 
     def _search(
         self,
@@ -150,7 +134,7 @@ class Decoder:
         while True:
             candidates = []
             for parent, (score, _, grammar, scorer) in enumerate(beam):
-                allowed = self._allowed(grammar.choice(), output.logits[parent], 0)
+                allowed = self._allowed(grammar.choice(), output.logits[parent])
                 choices = options(allowed, scorer, width)
                 candidates += [(score + option.gain, parent, option) for option in choices]
             going, parents = [], []
@@ -193,12 +177,22 @@ class Decoder:
         first_unit = self.template.vocabulary.unit_ids.start
         return choice.slot in (SPEECH, None) and all(id >= first_unit for id in choice.closings)
 
-    def _allowed(self, choice: Choice, logits: torch.Tensor, first: int) -> torch.Tensor:
-        content = (self._units if choice.slot == SPEECH else self._text)[first:]
-        allowed = logits.where(content & (choice.slot is not None), -torch.inf)
-        for id in choice.closings:
-            allowed[id - first] = logits[id - first]
-        return allowed
+    def _head(self, choice: Choice, sampler: Sampler) -> Head:
+        if choice.slot == "transcript":  # which is searched for, not drawn
+            return ALL_LOGITS
+        return self._head_for(choice, sampler.top)
+
+    def _new_head(self, choice: Choice, top: int) -> Head:
+        first = self.template.vocabulary.unit_ids.start * self._is_speech(choice)
+        return Head(bool(first), self._mask(choice)[first:].to(self._runner.device), top)
+
+    def _mask(self, choice: Choice) -> torch.Tensor:
+        mask = (self._units if choice.slot == SPEECH else self._text) & (choice.slot is not None)
+        mask[list(choice.closings)] = True
+        return mask
+
+    def _allowed(self, choice: Choice, logits: torch.Tensor) -> torch.Tensor:
+        return logits.where(self._mask(choice), -torch.inf)
 
 
 def _replayed(

@@ -11,7 +11,7 @@ import torch
 
 from espnet_speechgpt.artefacts.pinned import fetch
 from espnet_speechgpt.corpus.pauses import Piece, speech_pieces
-from espnet_speechgpt.devices import pick_dtype
+from espnet_speechgpt.devices import floating, pick_dtype, prefers_int8
 from espnet_speechgpt.engine.lazy import loaded_once
 from espnet_speechgpt.engine.scheduler import BATCH_SIZE
 from espnet_speechgpt.errors import RequestError
@@ -43,17 +43,18 @@ class Engine:
         if backbone and not folder.frozen:
             raise ValueError("only speech layers around a frozen LLM can take another backbone")
         self.folder, self.manifest, self._backbone = folder, folder.manifest, backbone
-        self._int8 = precision == "int8"  # the LM's weights; the other parts are as with `auto`
-        self._device, self._dtype = device, pick_dtype("auto" if self._int8 else precision, device)
-        self._precision = str(self._dtype).removeprefix("torch.")
-        self._lm_precision = "int8" if self._int8 else self._precision
+        self._device, self._precision = device, precision
+        self._dtype = floating(pick_dtype(precision, device), device)
         self._adapted = folder.has(ADAPTER)
         self._streams = OrderedDict[bytes, torch.Tensor]()
         self._vocoders: dict[VocoderFolder, UnitGenerator] = {}
 
     @loaded_once
     def tokenizer(self) -> SpeechTokenizer:
-        return load_tokenizer(self.folder.path / CODEBOOK, str(self._device), self._precision)
+        # Speech input layers hear as well from integers. A unit LM may not.
+        in_int8 = self._precision == "auto" and self.folder.frozen and prefers_int8(self._device)
+        precision = "int8" if in_int8 else self._precision
+        return load_tokenizer(self.folder.path / CODEBOOK, str(self._device), precision)
 
     @loaded_once
     def decoder(self) -> "Decoder":
@@ -71,7 +72,7 @@ class Engine:
         """Any LM folder's weights, in this model's class, device and precision."""
         from espnet_speechgpt.engine.runner import load_runner
 
-        return load_runner(folder, self.folder.lm_config, self._device, self._lm_precision)
+        return load_runner(folder, self.folder.lm_config, self._device, self._precision)
 
     @loaded_once
     def frozen(self) -> "FrozenDecoder":
@@ -97,11 +98,11 @@ class Engine:
         else:
             adapter = Adapter(self.folder.path / ADAPTER) if self._adapted else None
             source = Backbone.pinned(self.folder.path / LM / BACKBONE, adapter)
-        return load_frozen_runner(source, self._device, self._lm_precision)
+        return load_frozen_runner(source, self._device, self._precision)
 
     def without_adapter(self) -> "Engine":
         """A model with a frozen LLM, as it was before LoRA."""
-        engine = Engine(self.folder, self._device, self._lm_precision)
+        engine = Engine(self.folder, self._device, self._precision)
         engine.manifest, engine._adapted = self.manifest, False
         return engine
 

@@ -1,6 +1,12 @@
 """Answering questions with a frozen LLM, which writes the transcript and then the answer."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import starmap
+
+import numpy as np
 
 from espnet_speechgpt.engine.engine import Engine
 from espnet_speechgpt.engine.frozen_decoder import Ending
@@ -8,15 +14,17 @@ from espnet_speechgpt.engine.instructions import task_of
 from espnet_speechgpt.engine.question import Answer, Question
 from espnet_speechgpt.engine.reply import Event, Transcript
 from espnet_speechgpt.engine.scheduler import Job
-from espnet_speechgpt.engine.synthesis import Voice, say_clause
+from espnet_speechgpt.engine.synthesis import CHUNK_GROWTH, ClauseStream, Voice
 from espnet_speechgpt.model.frozen.connections import Written
 from espnet_speechgpt.model.frozen.input_layers import Heard
 from espnet_speechgpt.prompt.chat import Context
 from espnet_speechgpt.prompt.conversation import Exchange, Task
-from espnet_speechgpt.prompt.pieces import split_clauses
+from espnet_speechgpt.prompt.pieces import settled_words, split_clauses
 from espnet_speechgpt.zoo.manifest import Sampling
 
 FRAMES_A_TOKEN = 5  # at the least, even in fast speech
+# The speech layers and the vocoder look about 14 characters ahead, so an answer needs a few more.
+FIRST_CHARACTERS, UNSAID_CHARACTERS = 18, 14
 
 type _Step = Transcript | Written | Ending
 
@@ -95,31 +103,50 @@ class _Answer(Answer):
             yield from decoder.write(prompt, self._sampling)
 
     def follow(self, reader: Iterator[_Step | None]) -> Iterator[Event]:
-        """Write the answer, and say each clause once the next has begun."""
-        said, written, usage = 0, None, None  # characters
+        """Write the answer, and say it as it comes."""
+        written, usage = None, None
+        speech = self._voice and _Speech(self._engine, self._voice)
         for step in reader:
             match step:
                 case None:
                     yield Event()
                 case Transcript():
                     self._cut |= step.cut
-                    yield from self._write("transcript", step.text)
+                    for event in self._write("transcript", step.text):
+                        yield replace(event, surprise=step.surprise)
                 case Ending():
                     self._cut, usage = self._cut or step.cut, step.usage
                 case _:
                     yield from self._write("text", (written := step).text)
-                    while self._voice and (clauses := split_clauses(written.text[said:]))[1:]:
-                        end = written.text.index(clauses[0], said) + len(clauses[0])
-                        yield from self._say_part(written, said, end)
-                        said = end
-        if written and self._voice:
-            yield from self._say_part(written, said, len(written.text))
+                    yield from starmap(self._say, speech.follow(written) if speech else ())
+        if written and speech:
+            yield from starmap(self._say, speech.say_up_to(len(written.text), written))
         yield from self.finish(usage, bool(self._audio))
 
-    def _say_part(self, written: Written, start: int, end: int) -> Iterator[Event]:
-        assert self._voice
-        clause = written._replace(
-            text=written.text[start:end], ends=[n - start for n in written.ends]
-        )
-        for audio in say_clause(self._engine, clause, self._voice):
-            yield self._say(audio, end)
+
+class _Speech:
+    """Says a growing answer: each clause once the next has begun, and the first even sooner.
+
+    Each method yields (audio, about where it ends in the text).
+    """
+
+    def __init__(self, engine: Engine, voice: Voice) -> None:
+        self._new_clause = partial(ClauseStream, engine, voice)
+        self._clause, self._said = self._new_clause(), 0  # characters before it
+        self._begun = 0  # the characters that the first clause's start was last made of
+        self._next_try = FIRST_CHARACTERS if voice.chunk_units else math.inf
+
+    def follow(self, written: Written) -> Iterator[tuple[np.ndarray, int]]:
+        while (clauses := split_clauses(written.text[self._said :]))[1:]:
+            end = written.text.index(clauses[0], self._said) + len(clauses[0])
+            yield from self.say_up_to(max(end, self._begun), written)
+        if not self._said and len(words := settled_words(written.text)) >= self._next_try:
+            self._begun, self._next_try = len(words), len(words) * CHUNK_GROWTH
+            for audio in self._clause.begin(written._replace(text=words)):
+                yield audio, max(1, len(words) - UNSAID_CHARACTERS)
+
+    def say_up_to(self, end: int, written: Written) -> Iterator[tuple[np.ndarray, int]]:
+        text, ends = written.text[self._said : end], [n - self._said for n in written.ends]
+        for audio in self._clause.finish(written._replace(text=text, ends=ends)):
+            yield audio, end
+        self._clause, self._said = self._new_clause(), end

@@ -1,18 +1,29 @@
 """Decoding with a frozen LLM: its transcript of what was heard, its answer, and their units."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from espnet_speechgpt.artefacts.weights import fill_module, read_weights
-from espnet_speechgpt.engine.decoder import new_generator, sample
 from espnet_speechgpt.engine.lazy import loaded_once
 from espnet_speechgpt.engine.letter_scores import Prefix, Spellings
 from espnet_speechgpt.engine.reply import Transcript, Usage
 from espnet_speechgpt.engine.runner import Runner
-from espnet_speechgpt.engine.scheduler import Job, Pass, Scheduler, Subjob, forked, last, returning
+from espnet_speechgpt.engine.sampling import Sampler
+from espnet_speechgpt.engine.scheduler import (
+    Head,
+    Job,
+    Pass,
+    Scheduler,
+    Subjob,
+    forked,
+    last,
+    returning,
+)
+from espnet_speechgpt.engine.speculation import Speculation, look_up
 from espnet_speechgpt.engine.transcript_search import TranscriptSearch
 from espnet_speechgpt.errors import RequestError
 from espnet_speechgpt.model.frozen.connections import Connections, Written
@@ -24,6 +35,7 @@ from espnet_speechgpt.prompt.chat import Context, short_turns
 from espnet_speechgpt.zoo.manifest import Sampling
 
 SHORT_LETTERS = 20
+GUESS_FROM = 8  # the last letters of a hypothesis, which are looked for in the greedy transcript
 
 
 class Prompt(NamedTuple):
@@ -50,6 +62,7 @@ class FrozenDecoder:
         language: str | None,
     ) -> None:
         self._load_runner, self._device = load_runner, device
+        self._head_for = lru_cache(16)(self._new_head)
         self._short_turns = short_turns(language)
         self.input_layers = load_input_layers(folder / INPUT).eval().to(device)
         self.output_layers = load_output_layers(folder / OUTPUT).eval().to(device)
@@ -101,26 +114,44 @@ class FrozenDecoder:
             text = " ".join(heard.greedy(alphabet)[0].split())
             return Transcript(text, chat.encode(text), 0.0, False)
         start = Prefix.empty(heard.logits)
+        greedy, opening = heard.greedy(alphabet)[0].strip(), chat.opening(context, lead)
         if (letters := start.greedy_letters()) < SHORT_LETTERS:
             # The LLM expects a word or two to be "Hi", unless it has just seen other such messages.
-            primed = Context(context.system, [*self._short_turns, *context.history[-1:]])
-            if self._short_turns and len(chat.opening(primed, lead)) + letters < self.context(
-                sampling
-            ):
-                context = primed
+            turns = [*self._short_turns, *context.history[-1:]]
+            primed = chat.opening(Context(context.system, turns), lead)
+            if self._short_turns and len(primed) + letters < self.context(sampling):
+                opening = primed
             else:
                 weight = 1 - (1 - weight) * letters / SHORT_LETTERS
-        opening = chat.opening(context, lead)
         limits = self._room(opening, sampling), weight, sampling.beam
         search = TranscriptSearch(start, self._spellings, chat.end_of_question, *limits)
-        cache, output, _ = yield from self.scheduler.prefill(opening)
-        caches = [cache]
-        while parents := search.step(output.logits.log_softmax(1).numpy()):
-            caches = forked(caches, parents)
-            output = yield Pass(caches, [[each.tokens[-1]] for each in search.beam])
+        yield from self._search(search, opening, greedy)
         tokens = list(search.best.tokens)
         text = " ".join(chat.decode(tokens).split())
-        return Transcript(text, tokens, search.best.from_llm, search.cut)
+        return Transcript(text, tokens, search.best.from_llm, search.cut, -search.best.closing)
+
+    def _search(self, search: TranscriptSearch, opening: list[int], greedy: str) -> Subjob[None]:
+        """Run a search to its end. A lone hypothesis is guessed to go on as `greedy` does."""
+
+        def guess() -> list[int]:
+            done = search.beam[0].letters[1:]
+            if not done:
+                return self.runner.lm.chat.encode_text(greedy.capitalize())
+            return self.runner.lm.chat.encode_text(greedy.partition(done[-GUESS_FROM:])[2])
+
+        caches = [(yield from self.scheduler.cache_of(opening[:-1]))]
+        alone, parents, tokens = Speculation(self.scheduler, caches[0]), [0], opening[-1:]
+        while parents:
+            if len(parents) > 1 or len(caches) > 1:
+                alone.settled()
+                caches = forked(caches, parents)
+                alone = Speculation(self.scheduler, caches[0])
+            if len(caches) == 1:
+                output = yield from alone.append(tokens[0], guess)
+            else:
+                output = yield Pass(caches, [[token] for token in tokens])
+            parents = search.step(output.logits.log_softmax(1).numpy())
+            tokens = [each.tokens[-1] for each in search.beam]
 
     @torch.inference_mode()
     def prompt(self, context: Context, lead: str, transcript: str, heard: Heard | None) -> Prompt:
@@ -135,43 +166,52 @@ class FrozenDecoder:
 
     def write(self, prompt: Prompt, sampling: Sampling) -> Job[Written | Ending]:
         """A job that yields an answer's text after every token, and then its ending."""
-        chat, generator = self.runner.lm.chat, new_generator(sampling)
+        chat, sampler = self.runner.lm.chat, Sampler(sampling)
         limit = sampling.max_answer_tokens or sampling.max_text_tokens
         room = min(limit, self._room(prompt.ids, sampling))
-        cache, output, reused = yield from self.scheduler.prefill(prompt.ids, added=prompt.added)
-        banned = [id for id in chat.special_ids - chat.ends if id < output.logits.shape[1]]
+        head = self._head_for(sampler.top)
+        cache, output, reused = yield from self.scheduler.prefill(
+            prompt.ids, added=prompt.added, head=head
+        )
         ids, ends = list[int](), list[int]()
-        states = output.states[0].new_empty(room, output.states[0].shape[1])  # after each token
-        while True:
-            output.logits[0, banned] = -torch.inf
-            token = sample(output.logits[0, : chat.size], sampling, generator)
-            if token in chat.ends or len(ids) == room:
-                break
-            output = yield Pass([cache], [[token]])
-            states[len(ids)] = output.states[0][0]
+        states = output.states[0].new_zeros(room, output.states[0].shape[1])  # after each token
+        answer = Speculation(self.scheduler, cache, head)
+        while (token := sampler(output)) not in chat.ends and len(ids) < room:
             ids.append(token)
             text = chat.decode(ids).rstrip("\ufffd").strip()  # a character may take several tokens
             ends = [*ends, len(text)]
-            yield Written(text, ends, states[: len(ids)])
+            yield Written(text, ends, states[: len(ids)])  # whose last state comes with the next
+            output = yield from answer.append(token, lambda: look_up(prompt.ids + ids))
+            states[len(ids) - 1] = output.states[0][0]
         if prompt.added is None:  # later turns see a transcript without the heard states
             self.scheduler.prefixes.keep(prompt.ids + ids, cache)
         yield Ending(token not in chat.ends, Usage(len(prompt.ids), reused, len(ids)))
+
+    def _new_head(self, top: int) -> Head:
+        """The top tokens of an answer, which are text or its end."""
+        lm = self.runner.lm
+        ids = torch.arange(min(lm.chat.size, lm.table_size))
+        banned = torch.tensor(list(lm.chat.special_ids - lm.chat.ends), dtype=ids.dtype)
+        return Head(allowed=torch.isin(ids, banned, invert=True).to(self._device), top=top)
 
     def read(self, text: str) -> Written:
         """A given text, with the states that the LLM has when it says that."""
         if not self.connections:
             return Written(text, [], torch.zeros(0))
         (ids, spans), start = self.runner.lm.chat.answered(READING_ALOUD, "", text)
-        job = returning(self.scheduler.prefill(ids[:-1], start))
+        job = returning(self.scheduler.prefill(ids[:-1], start, head=None))
         (states,) = last(next(self.scheduler.run([job]))).output.states
         return Written(text, [end for _, end in spans[start:-1]], states[start + 1 - len(ids) :])
 
     @torch.inference_mode()
-    def say(self, clause: Written, voice: str) -> torch.Tensor | None:
-        """A unit for each frame of a clause, unless it has nothing to say."""
+    def say(self, clause: Written, voice: str, is_whole: bool = True) -> torch.Tensor | None:
+        """A unit for each frame of a clause, unless it has nothing to say.
+
+        Of a clause's first words, it is those frames that no later word can change.
+        """
         layers = self.output_layers
         if not (said := layers.alphabet.to_say(clause.text)):
             return None
         added = self.connections.from_llm(clause, said) if self.connections else None
         voices = layers.description.voices  # a vocoder may have more, which get the first's timing
-        return layers(said, voices.index(voice) if voice in voices else 0, added)
+        return layers(said, voices.index(voice) if voice in voices else 0, added, is_whole)

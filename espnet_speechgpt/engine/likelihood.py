@@ -46,7 +46,7 @@ def _of(runner: Any, start: list[int], ids: list[int], among: range) -> Negative
             continue
         (states,) = runner.run([runner.backend.new_cache()], [context + scored])
         states = states[len(context) - 1 : -1]
-        targets = torch.tensor(scored) - among.start
+        targets = torch.tensor(scored, device=states.device) - among.start
         for part, labels in zip(states.split(ROWS), targets.split(ROWS), strict=True):
             logits = head(part)[:, : len(among)]
             nats += float(torch.nn.functional.cross_entropy(logits, labels, reduction="sum"))

@@ -23,9 +23,10 @@ class PrefixCache:
 
     def keep(self, ids: Sequence[int], cache: KVCache) -> None:
         """Keep a copy of the start of `cache`, which holds `ids`."""
-        if not ids or any(_shared(key, ids) == len(ids) for key in self._entries):
+        shared = {key: _shared(key, ids) for key in self._entries}
+        if not ids or len(ids) in shared.values():
             return
-        entries = {k: v for k, v in self._entries.items() if _shared(k, ids) < len(k)}
+        entries = {k: v for k, v in self._entries.items() if shared[k] < len(k)}
         entries[tuple(ids)] = cache.copy(len(ids))
         size = sum(each.nbytes for each in entries.values())
         while len(entries) > (1 if size > MAX_BYTES else MAX_ENTRIES):

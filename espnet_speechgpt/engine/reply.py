@@ -25,6 +25,7 @@ class Transcript(NamedTuple):
     tokens: list[int]
     score: float  # the tokens' log-probability, with that of the transcript's end
     cut: bool  # by a limit
+    surprise: float = 0.0  # a frozen LLM's, in nats, that the message ends there
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,12 @@ class Event:
     reply: Reply | None = None  # the last event: all the pieces together
     sample_rate: int = SAMPLE_RATE
     clause_end: int = 0  # with `audio`: where its clause ends in the answer's text
+    surprise: float = 0.0  # with `transcript`: the LLM's, in nats, that the question ends there
 
-    @property
-    def is_empty(self) -> bool:
-        return all(part is None for part in (self.transcript, self.text, self.audio, self.reply))
+    def __bool__(self) -> bool:
+        """An empty one is only a moment at which a server can turn to others."""
+        parts = self.transcript, self.text, self.audio, self.reply
+        return any(part is not None for part in parts)
 
 
 def final_replies(events: Iterable[Event]) -> list[Reply]:

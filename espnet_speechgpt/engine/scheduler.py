@@ -8,6 +8,7 @@ next step. One leaves when it ends, or when its reader is closed or dropped.
 import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -23,18 +24,32 @@ if TYPE_CHECKING:
 BATCH_SIZE = 32  # requests that one caller keeps in the batch
 
 
+@dataclass(frozen=True, eq=False)
+class Head:
+    """Which logits a pass needs. Passes that share one are scored together."""
+
+    speech_only: bool = False  # the logits start at the first unit
+    allowed: torch.Tensor | None = None  # a mask on the LM's device; the others are -inf
+    top: int = 0  # only so many leave the device, the highest first
+
+
+ALL_LOGITS = Head()
+
+
 class Pass(NamedTuple):
     """Tokens to append to one request's sequences, of which a beam search has several."""
 
     caches: list[KVCache]
     ids: list[list[int]]
     added: torch.Tensor | None = None  # to the last embeddings of the first
-    speech_only: bool = False  # the logits start at the first unit
+    head: Head | None = ALL_LOGITS
+    scored: int = 1  # each sequence's last tokens that get logits
 
 
 class Output(NamedTuple):
     states: list[torch.Tensor]  # (tokens, width) for each sequence
-    logits: torch.Tensor  # (sequences, vocabulary), after each one's last token
+    logits: torch.Tensor  # (scored tokens, vocabulary or top), on the CPU
+    ids: torch.Tensor | None = None  # of the top ones
 
 
 class Prefilled(NamedTuple):
@@ -116,7 +131,7 @@ class Scheduler:
         ids: list[int],
         reusable: int | None = None,
         added: torch.Tensor | None = None,
-        speech_only: bool = False,
+        head: Head | None = ALL_LOGITS,
     ) -> Subjob[Prefilled]:
         """Run a prompt, less its cached start, in parts that keep nobody waiting for long.
 
@@ -129,10 +144,25 @@ class Scheduler:
         for start in range(reused, len(ids), backend.max_rows):
             stop = start + backend.max_rows
             more = None if added is None else added[max(0, start - plain) : max(0, stop - plain)]
-            output = yield Pass([cache], [ids[start:stop]], more, speech_only)
+            output = yield Pass(
+                [cache], [ids[start:stop]], more, head if stop >= len(ids) else None
+            )
             states += output.states
         self.prefixes.keep(shared, cache)
-        return Prefilled(cache, Output([torch.cat(states)], output.logits), reused)
+        return Prefilled(cache, output._replace(states=[torch.cat(states)]), reused)
+
+    def cache_of(self, ids: list[int]) -> Subjob[KVCache]:
+        """A KV cache of its own that holds `ids`."""
+        cache = self.prefixes.longest(ids) or self._runner.backend.new_cache()
+        if cache.length == len(ids):
+            return cache
+        return (yield from self.prefill(ids, head=None)).cache
+
+    @property
+    def spare_rows(self) -> int:
+        """The tokens that a request may add to its next step at almost no cost to anyone."""
+        running = sum(not each.done for each in self._running)
+        return self._runner.backend.cheap_rows - 1 if running <= 1 else 0
 
     def _step(self, reader: _Running) -> None:
         """One pass of the LM for all who wait and are as urgent, unless `reader` needs none now."""
@@ -174,13 +204,27 @@ class Scheduler:
             )
         )
         states = [[next(flat) for _ in step.ids] for step in passes]
-        logits: dict[int, torch.Tensor] = {}
-        for head in {step.speech_only for step in passes}:
-            numbers = [n for n, step in enumerate(passes) if step.speech_only == head]
-            last = torch.stack([each[-1] for n in numbers for each in states[n]])
-            parts = self._runner.logits(last, head).split([len(states[n]) for n in numbers])
-            logits |= dict(zip(numbers, parts, strict=True))
-        return [Output(each, logits[n]) for n, each in enumerate(states)]
+        outputs = [Output(each, torch.empty(0)) for each in states]
+        for head in filter(None, {step.head for step in passes}):
+            numbers = [n for n, step in enumerate(passes) if step.head is head]
+            last = torch.cat([each[-passes[n].scored :] for n in numbers for each in states[n]])
+            sizes = [len(states[n]) * passes[n].scored for n in numbers]
+            parts = zip(*(each.split(sizes) for each in self._scored(last, head)), strict=True)
+            for n, scored in zip(numbers, parts, strict=True):
+                outputs[n] = Output(states[n], *scored)
+        return outputs
+
+    def _scored(self, states: torch.Tensor, head: Head) -> list[torch.Tensor]:
+        """Return [the logits], or [the top ones, their ids]. The host waits for the device once."""
+        logits = self._runner.logits(states, head.speech_only)
+        if head.allowed is not None:
+            logits = logits[:, : len(head.allowed)].where(head.allowed, -torch.inf)
+        if not head.top:
+            return [logits.cpu()]
+        count = min(head.top, logits.shape[1])
+        top, ids = logits.max(1, keepdim=True) if count == 1 else logits.topk(count)
+        top, ids = torch.stack([top, ids.to(top)]).cpu()  # float32 holds any id exactly
+        return [top, ids.long()]
 
 
 def forked(caches: list[KVCache], parents: Sequence[int]) -> list[KVCache]:

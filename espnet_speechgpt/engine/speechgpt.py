@@ -33,7 +33,7 @@ class SpeechGPT:
 
         `backbone` puts another LLM behind a model's speech layers.
         """
-        where = pick_device(device)
+        where = pick_device("cpu" if (device, precision) == ("auto", "int8") else device)
         self._folder = ModelFolder(locate(model_dir))
         self._manifest = self._folder.manifest
         self.engine = Engine(self._folder, where, precision or "auto", backbone)

@@ -27,6 +27,7 @@ CHUNK_UNITS = 40  # about a second of speech
 # The first chunk is small, to be soon. Each lasts while the next is made, and larger ones spare
 # the vocoder some of the context that it goes over again.
 FIRST_CHUNK_UNITS, CHUNK_GROWTH = 9, 1.5
+FIRST_CHUNK_FRAMES = 12  # of a clause that is still being written: well past its opening silence
 RESYNTHESIS_SECONDS = 30
 # Having nothing to say, as about a silent recording, still gives a file that plays.
 NOTHING_SECONDS = 0.1
@@ -124,19 +125,35 @@ def _read_aloud(engine: Engine, text: str, voice: Voice) -> Iterator[Chunk]:
     if unknown := alphabet.lacks(text):
         log.warning("this model can't say these letters, and leaves them out: %s", unknown[:40])
     for clause in filter(alphabet.to_say, split_clauses(text)):
-        for audio in say_clause(engine, engine.frozen.read(clause), voice):
+        for audio in ClauseStream(engine, voice).finish(engine.frozen.read(clause)):
             frames += len(audio) // hop_length(engine.folder.codebook.frame_rate)
             yield Chunk(audio, False, Usage(len(text), 0, frames))
 
 
-def say_clause(engine: Engine, clause: "Written", voice: Voice) -> Iterator[np.ndarray]:
-    """The audio of one clause of a frozen LLM's, in chunks."""
-    if (frames := engine.frozen.say(clause, engine.folder.voices[voice.number])) is None:
-        return
-    stream, step = engine.vocoder_stream(voice.number), voice.chunk_units or len(frames)
-    for end in range(step + stream.lookahead, len(frames), step):
-        yield stream.advance_frames(frames[:end], last=False)
-    yield stream.advance_frames(frames, last=True)
+class ClauseStream:
+    """The audio of one clause of a frozen LLM's, in chunks. It may start before the clause ends."""
+
+    def __init__(self, engine: Engine, voice: Voice) -> None:
+        self._say = partial(engine.frozen.say, voice=engine.folder.voices[voice.number])
+        self._stream, self._chunk = engine.vocoder_stream(voice.number), voice.chunk_units
+        self._frames = 0  # that the vocoder has been given
+
+    def begin(self, words: "Written") -> Iterator[np.ndarray]:
+        """Yield what is sure of the audio, given the clause's first words."""
+        frames = self._say(words, is_whole=False)
+        least = self._stream.frame_lookahead + FIRST_CHUNK_FRAMES
+        if frames is not None and len(frames) >= max(least, self._frames + 1):
+            self._frames = len(frames)
+            yield self._stream.advance_frames(frames, last=False)
+
+    def finish(self, clause: "Written") -> Iterator[np.ndarray]:
+        """Yield the rest."""
+        if (frames := self._say(clause)) is None:
+            return
+        step = self._chunk or len(frames)
+        for end in range(step + (self._frames or self._stream.lookahead), len(frames), step):
+            yield self._stream.advance_frames(frames[:end], last=False)
+        yield self._stream.advance_frames(frames, last=True)
 
 
 def synthesize(

@@ -21,6 +21,7 @@ class Hypothesis(NamedTuple):
     letters: str = " "
     tokens: tuple[int, ...] = ()
     owed: tuple[int, ...] = ()  # the rest of a letter that takes several tokens
+    closing: float = 0.0  # the log-probability of the punctuation that it ends in, and of its end
 
 
 class TranscriptSearch:
@@ -62,7 +63,8 @@ class TranscriptSearch:
         from_llm = old.from_llm + log_prob
         score = self._score(old.prefix.final_score(), from_llm, len(old.letters.rstrip()))
         if score > self.best.score:
-            self.best, self.cut = old._replace(score=score, from_llm=from_llm), False
+            closing, self.cut = old.closing + log_prob, False
+            self.best = old._replace(score=score, from_llm=from_llm, closing=closing)
 
     def _children(self, old: Hypothesis, log_probs: np.ndarray) -> list[Hypothesis]:
         if old.owed:
@@ -92,7 +94,8 @@ class TranscriptSearch:
                 )
                 letters = (old.letters + spellings.texts[entry]).replace("  ", " ")
                 values = float(scores[n]), float(from_llm[n]), letters, (*old.tokens, first)
-                children.append(Hypothesis(prefix, *values, tuple(owed)))
+                closing = float(log_probs[first]) if trails[n] else 0.0
+                children.append(Hypothesis(prefix, *values, tuple(owed), closing))
         return children
 
     def _is_new(self, new: Hypothesis) -> bool:

@@ -7,9 +7,11 @@ from espnet_speechgpt.corpus.voice import STEP
 
 START_STEPS = 3  # of voice in a row. A click or a knock is shorter
 HYSTERESIS = 0.7  # a voice goes on while it has this share of the threshold
-AFTER_QUESTION = 0.25  # seconds of silence that end a turn whose words read as a question
+# The seconds of silence that end a turn whose words read as a question, and more for each nat of
+# the LLM's surprise that it ends there.
+AFTER_QUESTION, FOR_EACH_NAT = 0.25, 0.15
 # After other words it is longer, and grows with the turn: people who have much to say pause more.
-AFTER_OTHERS, FOR_EACH_SECOND, LONGEST = 0.6, 0.2, 2.0
+AFTER_OTHERS, FOR_EACH_SECOND, LONGEST = 1.0, 0.2, 2.5
 
 
 class Change(Enum):
@@ -50,8 +52,9 @@ class TurnDetector:
         return Change.PAUSED if self._silent == 1 else None
 
 
-def silence_to_wait(transcript: str | None, spoken: float) -> float:
+def silence_to_wait(spoken: float, transcript: str | None, surprise: float = 0) -> float:
     """The seconds of silence that end a turn of `spoken` seconds, given any transcript yet."""
+    usual = min(LONGEST, AFTER_OTHERS + FOR_EACH_SECOND * spoken)
     if transcript and transcript[-1] in "?？؟":
-        return AFTER_QUESTION
-    return min(LONGEST, AFTER_OTHERS + FOR_EACH_SECOND * spoken)
+        return min(usual, AFTER_QUESTION + FOR_EACH_NAT * surprise)
+    return usual

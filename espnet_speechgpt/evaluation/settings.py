@@ -11,7 +11,7 @@ from espnet_speechgpt.settings import DataPath, Precision, Settings
 
 type Count = NonNegativeInt | None
 type SetName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # it is part of a folder's name
-type DecodingPrecision = Precision | Literal["int8"]
+type DecodingPrecision = Precision | Literal["float16", "int8"]
 
 
 class Counts(Settings):

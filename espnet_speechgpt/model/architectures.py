@@ -28,6 +28,13 @@ def context_length(config: Any) -> int:
     return getattr(config, "max_position_embeddings", 2**31)
 
 
+def has_static_shapes(config: Any) -> bool:
+    """Whether no layer looks at a tensor's values, so that it can be compiled and recorded."""
+    is_dense = config.model_type in FAST_TRAINING - {"qwen3_moe"}
+    capped = getattr(config, "attn_logit_softcapping", None)
+    return is_dense and not capped and _rope_type(config) != "longrope"
+
+
 def _rope_type(config: Any) -> str | None:
     return (getattr(config, "rope_parameters", None) or {}).get("rope_type")
 

@@ -1,5 +1,7 @@
 """The LM's training objective, on packed rows."""
 
+from functools import partial
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -55,28 +57,31 @@ class SpeechGPTModel(ESPnetLanguageModel):
         `seeds` make each row's noise its own, whichever rank and micro-batch it falls to.
         ESPnet's own LM task gives only `text` and `text_lengths`: one sample a row, all scored.
         """
+        # What depends on the batch alone is worked out on the CPU, or a GPU would be waited for.
+        move, text = partial(torch.Tensor.to, device=text.device, non_blocking=True), text.cpu()
         if roles is None:
             assert text_lengths is not None
-            inside = torch.arange(text.shape[1], device=text.device) < text_lengths[:, None]
+            inside = torch.arange(text.shape[1]) < text_lengths.cpu()[:, None]
             roles, text = inside * int(Role.SCORED), text * inside
+        roles, tasks = roles.cpu(), tasks if tasks is None else tasks.cpu()
         # Nothing after a row's last label has a say in the loss, so padding is never computed.
         used = has(roles, Role.SCORED).flip(1).cummax(1).values.flip(1)
         ids, positions = self._noisy(text, roles, seeds)[used], restarting_positions(roles)[used]
-        states, text, roles = self.lm.packed_states(ids, positions), text[used], roles[used]
-        scored = (has(roles, Role.SCORED) & (positions > 0))[1:]
-        total, losses = self.lm.losses(states[:-1][scored], text[1:][scored])
-        count = scored.sum()
+        states, text, roles = self.lm.packed_states(move(ids), positions), text[used], roles[used]
+        scored = _places(has(roles, Role.SCORED) & (positions > 0))
+        total, losses = self.lm.losses(states.index_select(0, move(scored - 1)), move(text[scored]))
+        count = torch.tensor(len(scored))
         loss = total / count
         stats = {"loss": loss.detach()}
         if tasks is not None:
-            task_of = tasks[used][1:][scored]
+            task_of = tasks[used][scored]
             for index in task_of.unique().tolist():
-                of_task = losses[task_of == index]
-                stats[f"loss_{TASKS[index]}"] = of_task.mean()
-                stats[f"count_loss_{TASKS[index]}"] = count.new_tensor(len(of_task))
+                own = _places(task_of == index)
+                stats[f"loss_{TASKS[index]}"] = losses[move(own)].mean()
+                stats[f"count_loss_{TASKS[index]}"] = torch.tensor(len(own))
         if self.ctc_weight and self.training:
             loss = loss + self.ctc_weight * self._ctc(states, text, roles) / count
-        return loss, stats, count
+        return loss, stats, move(count)
 
     def nll(
         self, text: torch.Tensor, text_lengths: torch.Tensor, max_length: int | None = None
@@ -107,19 +112,24 @@ class SpeechGPTModel(ESPnetLanguageModel):
         if not heard.any():
             return states.new_zeros(())
         frames, letters = _run_lengths(heard), _run_lengths(spelled)
-        log_probs = self.lm.ctc_logits(states[heard]).log_softmax(-1)
+        move = partial(torch.Tensor.to, device=states.device, non_blocking=True)
+        log_probs = self.lm.ctc_logits(states.index_select(0, move(_places(heard)))).log_softmax(-1)
         # CTC reads only the blank's and the targets' columns, but costs as much as it is given.
         blank = text.new_tensor([log_probs.shape[1] - 1])  # a marker, so never in a transcript
         columns, targets = torch.cat([text[spelled], blank]).unique(return_inverse=True)
-        chosen = log_probs[:, columns]
+        chosen = log_probs.index_select(1, move(columns))
         # Its gradient assumes that the columns sum to one, so one more holds the rest.
         rest = (1 - chosen.exp().sum(1, keepdim=True)).clamp(min=1e-6).log()
         padded = torch.nn.utils.rnn.pad_sequence(
             list(torch.cat([chosen, rest], 1).split(frames.tolist()))
         )
         return F.ctc_loss(
-            padded, targets[:-1], frames, letters, len(columns) - 1, "sum", zero_infinity=True
+            padded, move(targets[:-1]), frames, letters, len(columns) - 1, "sum", zero_infinity=True
         )
+
+
+def _places(mask: torch.Tensor) -> torch.Tensor:
+    return mask.nonzero()[:, 0]
 
 
 def _run_lengths(mask: torch.Tensor) -> torch.Tensor:

@@ -4,10 +4,15 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 NAME = "speechgpt_packed"
 BLOCK = 64  # tokens. Rounding to it leaves few shapes, and a CPU builds a kernel for each
+
+
+def _has_flash(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 @cache
@@ -29,12 +34,12 @@ def register() -> str:
 
 def inputs(ids: torch.Tensor, positions: torch.Tensor) -> tuple[torch.Tensor, dict[str, Any]]:
     """Return (the ids as (1, whole blocks), the backbone's other arguments)."""
-    filler = torch.arange(-len(ids) % BLOCK, device=ids.device)  # one more sample
-    ids, positions = torch.cat([ids, 0 * filler]), torch.cat([positions, filler])
-    return ids[None], {
-        "position_ids": positions[None],
+    filler = torch.arange(-len(ids) % BLOCK)  # one more sample
+    positions = torch.cat([positions.cpu(), filler])
+    return F.pad(ids, (0, len(filler)))[None], {
+        "position_ids": positions[None].to(ids.device, non_blocking=True),
         "attention_mask": ids.new_empty(0, 0, 0, 0),  # given a 4-D one, transformers builds none
-        "packing": Packing(positions),
+        "packing": Packing(positions, ids.device),
     }
 
 
@@ -47,18 +52,35 @@ class _Block(NamedTuple):
 class Packing:
     """Where the samples lie in a run of tokens, by their `positions`. All the layers share one."""
 
-    def __init__(self, positions: torch.Tensor) -> None:
-        self._positions, self._starts = positions, (positions == 0).nonzero()[1:, 0].tolist()
-        self._blocks: dict[tuple, list[_Block]] = {}
+    def __init__(self, positions: torch.Tensor, device: torch.device) -> None:
+        """`positions` is on the CPU, so that a GPU is not waited for."""
+        self._positions, self._blocks = positions, dict[tuple, list[_Block]]()
+        self._starts = (positions == 0).nonzero()[1:, 0].tolist()
+        bounds = torch.tensor([0, *self._starts, len(positions)], dtype=torch.int32)
+        self._bounds, self._longest = bounds.to(device, non_blocking=True), int(positions.max()) + 1
+        self._has_flash = _has_flash(device)
 
     def attend(
         self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float, window: int | None
     ) -> torch.Tensor:
         """Causal attention. Each tensor is (tokens, heads, width), and so is the result."""
-        return (self.in_blocks if q.is_cpu else self.by_sample)(q, k, v, scale, window)
+        if q.is_cpu:
+            return self.in_blocks(q, k, v, scale, window)
+        is_flash = self._has_flash and q.dtype != torch.float32 and q.shape[2] % 8 == 0
+        return (self.at_once if is_flash else self.by_sample)(q, k, v, scale, window)
+
+    def at_once(self, q: Any, k: Any, v: Any, scale: float, window: int | None) -> torch.Tensor:
+        """FlashAttention's kernel for variable lengths.
+
+        Through `torch.nn.attention.varlen`, an H100 gets cuDNN, which plans again for each shape.
+        """
+        sizes = self._bounds, self._bounds, self._longest, self._longest
+        reach = {"window_size_left": window - 1, "window_size_right": 0} if window else {}
+        attend = torch.ops.aten._flash_attention_forward
+        return attend(q, k, v, *sizes, 0.0, True, False, scale=scale, **reach)[0]
 
     def by_sample(self, q: Any, k: Any, v: Any, scale: float, window: int | None) -> torch.Tensor:
-        """One call for each sample, without a mask, so that a GPU can use its flash kernel."""
+        """One call for each sample: for float32, and for a GPU without FlashAttention."""
         outputs = []
         for sample in zip(*(x.tensor_split(self._starts) for x in (q, k, v)), strict=True):
             length, mask = len(sample[0]), None
@@ -75,7 +97,7 @@ class Packing:
         return _BlockAttention.apply(q, k, v, scale, self._blocks[key])
 
     def _cut(self, window: int | None, group: int, dtype: torch.dtype) -> list[_Block]:
-        index = torch.arange(len(self._positions), device=self._positions.device)
+        index = torch.arange(len(self._positions))
         oldest = index - self._positions.clamp(max=(window or len(index)) - 1)
         blocks = []
         for start in range(0, len(index), 2 * BLOCK):

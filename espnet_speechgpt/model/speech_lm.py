@@ -17,6 +17,7 @@ from espnet_speechgpt.model.architectures import (
     check_backbone,
     context_length,
     finish_logits,
+    has_static_shapes,
 )
 from espnet_speechgpt.model.head_loss import head_loss
 from espnet_speechgpt.model.lora import add_lora
@@ -157,9 +158,18 @@ class SpeechLM(AbsLM):
     def packed_states(self, ids: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
         """(tokens,) -> (tokens, width), for samples end to end. Each starts at position 0."""
         if not self.fast_training:
-            return self.hidden_states(ids[None], position_ids=positions[None])[0]
+            return self.hidden_states(ids[None], position_ids=positions[None].to(ids.device))[0]
         padded, options = packed_attention.inputs(ids, positions)
         return self.hidden_states(padded, **options)[0, : len(ids)]
+
+    def layers(self) -> list[nn.Module]:
+        return [m for m in self.llm.modules() if type(m).__name__ in self.llm._no_split_modules]
+
+    def compile_layers(self) -> None:
+        """Fuse each layer's small kernels for training, where it can be. One graph serves all."""
+        if self.fast_training and has_static_shapes(self._config):
+            for layer in self.layers():
+                layer.compile(dynamic=True)
 
     def logits(self, states: torch.Tensor, speech_only: bool = False) -> torch.Tensor:
         """(..., width) -> (..., vocabulary), or with `speech_only` from the first unit on."""

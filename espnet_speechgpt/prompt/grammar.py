@@ -26,7 +26,7 @@ class Choice(NamedTuple):
     """The tokens allowed next: `closings`, and any unit or text token that `slot` takes."""
 
     slot: str | None  # None after a clause's speech, where it only picks whether to go on
-    closings: list[int]
+    closings: tuple[int, ...]
 
 
 class _Ending(NamedTuple):
@@ -101,16 +101,16 @@ class ReplyGrammar:
 
     def choice(self) -> Choice:
         if self._endings:
-            return Choice(None, [ending.tokens[0] for ending in self._endings])
+            return Choice(None, tuple(ending.tokens[0] for ending in self._endings))
         slot = self._slots[0]
         if slot.name == SPEECH:
             long_enough = len(self._content) >= self._limits.min_speech
-            return Choice(SPEECH, [e.tokens[0] for e in self._after_speech() if long_enough])
+            return Choice(SPEECH, tuple(e.tokens[0] for e in self._after_speech() if long_enough))
         if self._stops.apply_to(slot):
-            return Choice(slot.name, self._stops.tokens if self._content else [])
+            return Choice(slot.name, tuple(self._stops.tokens) if self._content else ())
         *lead, closing = self._closer(slot)
         may_close = len(self._content) > len(lead) and self._ends_with(lead)
-        return Choice(slot.name, [closing] if may_close else [])
+        return Choice(slot.name, (closing,) if may_close else ())
 
     def advance(self, token: int) -> None:
         """Record the token that the model chose."""

@@ -30,6 +30,16 @@ def split_clauses(text: str) -> list[str]:
     return [clause for part in parts for clause in split_text(part, MAX_CLAUSE_CHARACTERS)]
 
 
+def settled_words(start: str) -> str:
+    """The words of a first clause that will be read as they are, whatever follows `start`."""
+    line = start[: MAX_CLAUSE_CHARACTERS // 2].partition("\n")[0]
+    words = list(re.finditer(r"\S+(?=\s)", line))
+    # A clause may end at a mark, and "$5" may be read otherwise before "million".
+    while not all(word[0].replace("'", "").isalpha() for word in words[-MIN_CLAUSE_WORDS:]):
+        words.pop()
+    return start[: words[-1].end()] if words else ""
+
+
 def join_clauses(clauses: Iterable[str]) -> str:
     text = ""
     for clause in filter(None, clauses):

@@ -19,6 +19,7 @@ from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.training.defaults import Kind
 
 ORDERS = "orders.yaml"
+JOBS_A_GPU = 2  # each holds a model, and a second fills the gaps that the first leaves
 
 
 class Job(NamedTuple):
@@ -42,11 +43,15 @@ def _launcher(gpus: int, decoding: bool = False) -> str:
     return next(filter(None, map(os.environ.get, names)), LOCAL)
 
 
+def _threads_per_gpu() -> int:
+    return int(os.environ.get("threads_per_gpu", "1"))  # noqa: SIM112  # as cmd.sh spells it
+
+
 def training_slot(options: argparse.Namespace) -> Slot:
     if options.ngpu and options.cpu_ranks > 1:
         raise ValueError("--cpu_ranks is for training without GPUs: each GPU has its own rank")
     ranks = options.ngpu or options.cpu_ranks
-    slot = Slot(_launcher(options.ngpu), options.ngpu, options.num_nodes, ranks)
+    slot = Slot(_launcher(options.ngpu), options.ngpu, options.num_nodes, ranks, _threads_per_gpu())
     check_slot(slot)
     return slot
 
@@ -79,7 +84,8 @@ def run_jobs(
     """
     write_yaml(folder / ORDERS, to_jsonable_python(orders))
     arguments = [f"{function.__module__}:{function.__name__}", folder, f"--ngpu={ngpu}"]
-    slot = Slot(_launcher(ngpu, decoding), min(ngpu, 1))
+    shares = {"threads_per_gpu": _threads_per_gpu(), "at_once": JOBS_A_GPU * ngpu}
+    slot = Slot(_launcher(ngpu, decoding), min(ngpu, 1), **shares)
     submit(slot, folder, "espnet_speechgpt.bin.job", arguments, jobs, function.__name__)
     yield
     shutil.rmtree(folder / SHARDS, ignore_errors=True)

@@ -71,7 +71,7 @@ def repository(text: str) -> str:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     def option(name: str, kind: Any, default: Any, meaning: str, **more: Any) -> None:
-        meaning += f" (default: {default})" if default != "" else ""
+        meaning += f" (default: {default})" if default not in ("", None) else ""
         flags = spellings(name)[::-1]  # as in ESPnet first
         parser.add_argument(*flags, type=kind, default=default, metavar="X", help=meaning, **more)
 
@@ -82,7 +82,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     option("ngpu", at_least(0), 0, "GPUs on each machine of a training; other jobs take one each")
     option("num_nodes", at_least(1), 1, "machines for each training")
     option("cpu_ranks", at_least(1), 1, "processes on each machine of a training without GPUs")
-    option("nj", at_least(1), 2, "parallel jobs for formatting, units, dialogues and decoding")
+    option("nj", at_least(1), None, "parallel jobs, as for units (default: 2 for each GPU, or 2)")
     option("datadir", Path, "data", "Kaldi data directories, and dialogues/")
     option("dumpdir", Path, "dump", "audio, units and tokens")
     option("expdir", Path, "exp", "trained models and results")
@@ -119,7 +119,9 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     for word in remaining:
         takes_options = re.fullmatch(r"--[^=]*(args|opts)", word)
         joined.append(f"{word}={next(remaining, '')}" if takes_options else word)
-    return parser.parse_args(joined)
+    options = parser.parse_args(joined)
+    options.nj = options.nj or 2 * max(1, options.ngpu)
+    return options
 
 
 def read_settings(options: argparse.Namespace, name: str) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from starlette.responses import Response
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.pauses import Piece
-from espnet_speechgpt.engine.engine import Engine
+from espnet_speechgpt.engine.answering import answer
+from espnet_speechgpt.engine.question import Question
 from espnet_speechgpt.engine.scheduler import last
 from espnet_speechgpt.engine.synthesis import Voice, speak
 from espnet_speechgpt.engine.transcription import segments
@@ -82,7 +83,7 @@ def build_app(service: Service) -> FastAPI:
 
 class Server(uvicorn.Server):
     def __init__(self, service: Service, api_key: str | None) -> None:
-        service.worker.thread.submit(_warm_up, service.engine).result()
+        service.worker.thread.submit(_warm_up, service).result()
         self._service = service
         self._intake = Intake(routes := build_app(service), service.worker, service.limits)
         paths = {getattr(route, "path", "") for route in routes.routes}
@@ -108,11 +109,14 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _warm_up(engine: Engine) -> None:
+def _warm_up(service: Service) -> None:
     """Load every part, so that a damaged one stops the start and the first caller doesn't wait."""
+    engine = service.engine
     units = engine.units(silence := np.zeros(SAMPLE_RATE // 10, np.float32))
     if engine.folder.frozen:
         list(segments(engine, [Piece(silence, 0, 0)], engine.manifest.sampling))
+        brief = engine.manifest.sampling.changed({"max_answer_tokens": 8})
+        list(answer(engine, [Question("Hello.", system=service.system)], None, brief))
         list(next(speak(engine, ["It is 1."], Voice(0), engine.manifest.sampling)))
     else:
         asr = spans(instruction=engine.manifest.instructions[Task.ASR], speech=units)

@@ -94,9 +94,10 @@ class UnitLMTask(StepTask):
             raise ValueError(f"with LongRoPE, a row's length is at most {model.lm.context_length}")
         if args.gradient_checkpointing:
             llm.activation_checkpointing_enable()
+        if args.compile:
+            model.lm.compile_layers()
         if sharded:
-            layers = [m for m in llm.modules() if type(m).__name__ in llm._no_split_modules]
-            shard(model, layers, ranks, dtype)
+            shard(model, model.lm.layers(), ranks, dtype, args.parallelism == "hsdp")
             storage.fill(model.lm, ranks.device)
         return model
 
@@ -145,4 +146,4 @@ def _is_adapted(args: argparse.Namespace) -> bool:
 
 
 def _is_sharded(args: argparse.Namespace, ranks: Ranks) -> bool:
-    return args.parallelism == "fsdp" and ranks.size > 1
+    return args.parallelism != "ddp" and ranks.size > 1

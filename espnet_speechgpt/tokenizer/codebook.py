@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
@@ -41,7 +41,7 @@ class UnitSettings(Settings):
     centroids: DataPath | None = None  # a .npy, .safetensors or joblib file, in place of k-means
     max_frames: PositiveInt = 500_000  # that k-means sees
     varied_copies: NonNegativeInt = 0  # of each recording, which k-means draws from too
-    precision: Precision = "auto"
+    precision: Precision | Literal["float16", "int8"] = "auto"
     seed: NonNegativeInt = 0
     listening: ListeningSettings | None = None
     pin_encoder: bool = False  # the codebook names its encoder, in place of holding a copy

@@ -17,8 +17,9 @@ from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
 from espnet_speechgpt.cluster.progress import tracked
 from espnet_speechgpt.cluster.shards import read_shards, shard_path, shard_range
 from espnet_speechgpt.corpus.augment import varied
-from espnet_speechgpt.corpus.formatted import FormattedSet
+from espnet_speechgpt.corpus.formatted import FormattedSet, Utterance
 from espnet_speechgpt.corpus.tables import stream_table
+from espnet_speechgpt.prefetch import prefetched
 from espnet_speechgpt.tokenizer.codebook import FRAME_RATE, LISTENING, Codebook
 
 if TYPE_CHECKING:
@@ -77,14 +78,18 @@ def extract_shard(
     start, stop = shard_range(corpus.size, job, jobs)
     shard = shard_path(folder, job, jobs)
     utterances = tracked(islice(corpus, start, stop), "utterance", stop - start, job, jobs)
+
+    def load(numbered: tuple[int, Utterance]) -> tuple[str, np.ndarray]:
+        number, utterance = numbered
+        samples, rng = utterance.samples(), np.random.default_rng([copy, number])
+        return utterance.id, varied(samples, rng) if copy else samples
+
+    loaded = prefetched(load, enumerate(utterances, start + 1), tokenizer.loading_threads)
     with atomic_file(shard) as path, path.open("w", encoding="utf-8") as file:
-        for number, utterance in enumerate(utterances, start + 1):
-            samples = utterance.samples()
-            if copy:
-                samples = varied(samples, np.random.default_rng([copy, number]))
-            streams = tokenizer.streams(samples)
+        for id, samples in loaded:
+            streams = tokenizer.streams(samples).cpu()
             for numbers in (*tokenizer.main_units(streams), streams[:, 1:].flatten().tolist()):
-                print(utterance.id, *numbers, file=file)
+                print(" ".join([id, *map(str, numbers)]), file=file)
 
 
 def merge_shards(

@@ -17,11 +17,12 @@ from transformers.utils import cached_file
 
 from espnet_speechgpt.artefacts.pinned import is_pinned, resolve
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, locator, read_config
-from espnet_speechgpt.devices import autocast
+from espnet_speechgpt.devices import autocast, floating
 from espnet_speechgpt.priority import give_way
 from espnet_speechgpt.tokenizer.fairseq import convert_hubert
 from espnet_speechgpt.tokenizer.fast_encoder import FastEncoder, can_run
 from espnet_speechgpt.tokenizer.framing import FRAME_LENGTH, FRAME_SHIFT, SAMPLE_RATE, count_frames
+from espnet_speechgpt.tokenizer.products import products_for
 
 CONTEXT_FRAMES = 100  # encoded on each side of a chunk, then thrown away
 
@@ -51,20 +52,20 @@ class Encoder:
         """The features are the last layer's. With `tap`, that layer's stand in front of them."""
         self._normalize, self._device, self._min_frames = normalize, model.device, min_frames
         self._eps = getattr(model.config, "waveform_eps", 1e-7)
-        self._run = self._forward(model.eval(), dtype)
-        is_fast = isinstance(self._run, FastEncoder)
-        owner: Any = self._run if is_fast else getattr(model, "encoder", model)
-        layers = owner.layers
+        self._run = self._forward(model.eval().requires_grad_(False))
+        if can_run(model.config) and (products := products_for(model.device, dtype)):
+            self._run = FastEncoder(model, products, tap)
+            return
+        layers, dtype = getattr(model, "encoder", model).layers, floating(dtype, model.device)
         if tap is not None:
             layers[tap].register_forward_pre_hook(_keep_input)
         convolutions = getattr(getattr(model, "feature_extractor", None), "conv_layers", [])
         for layer in (*convolutions, *layers):
             layer.register_forward_pre_hook(self._give_way)
-        if not is_fast:
-            for layer in model.modules():  # autocast would round these for every clip
-                if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d):
-                    layer.to(dtype)
-            self._run = autocast(model.device, dtype)(self._run)
+        for layer in model.modules():  # autocast would round these for every clip
+            if isinstance(layer, torch.nn.Linear | torch.nn.Conv1d):
+                layer.to(dtype)
+        self._run = autocast(model.device, dtype)(self._run)
 
     def _give_way(self, layer: torch.nn.Module, inputs: tuple) -> None:
         with autocast(self._device, torch.float32):  # so that ours doesn't reach the other work
@@ -78,13 +79,11 @@ class Encoder:
         config.add_adapter = False
         return load_pretrained(transformers.AutoModel, name, config=config, **options)
 
-    def _forward(self, model: Any, dtype: torch.dtype) -> Forward:
+    def _forward(self, model: Any) -> Forward:
         if model.config.do_stable_layer_norm:
             model.encoder.layer_norm = torch.nn.Identity()  # it follows the full model's last layer
         if parametrize.is_parametrized(convolution := model.encoder.pos_conv_embed.conv):
             parametrize.remove_parametrizations(convolution, "weight")  # computed once
-        if (model.device.type, dtype) == ("cpu", torch.bfloat16) and can_run(model.config):
-            return FastEncoder(model)
         return lambda audio: model(audio[None]).last_hidden_state[0]
 
     def features(self, samples: np.ndarray) -> Iterator[torch.Tensor]:
@@ -104,9 +103,10 @@ class Encoder:
 
     @torch.inference_mode()
     def _encode(self, samples: np.ndarray) -> torch.Tensor:
-        audio = torch.from_numpy(samples).to(self._device)
+        audio = torch.from_numpy(samples).to(self._device, non_blocking=True)
         if self._normalize:
-            audio = F.layer_norm(audio, audio.shape, eps=self._eps)
+            variance, mean = torch.var_mean(audio, correction=0)  # a GPU's layer norm is one block
+            audio = (audio - mean) * (variance + self._eps).rsqrt()
         token, frames = _TAPPED.set(tapped := list[torch.Tensor]()), count_frames(len(samples))
         try:
             last = self._run(audio)
@@ -116,7 +116,7 @@ class Encoder:
 
 
 class W2vBertEncoder(Encoder):
-    def _forward(self, model: Any, dtype: torch.dtype) -> Forward:
+    def _forward(self, model: Any) -> Forward:
         extractor, model.intermediate_ffn = transformers.SeamlessM4TFeatureExtractor(), None
 
         def forward(audio: torch.Tensor) -> torch.Tensor:
@@ -142,7 +142,7 @@ class WhisperEncoder(Encoder):
         options |= {"config": config, "key_mapping": {r"^(model\.)?encoder\.": ""}}
         return load_pretrained(modeling_whisper.WhisperEncoder, name, **options)
 
-    def _forward(self, model: Any, dtype: torch.dtype) -> Forward:
+    def _forward(self, model: Any) -> Forward:
         extractor = transformers.WhisperFeatureExtractor(feature_size=model.config.num_mel_bins)
 
         def forward(audio: torch.Tensor) -> torch.Tensor:

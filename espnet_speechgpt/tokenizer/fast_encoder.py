@@ -1,30 +1,26 @@
-"""HuBERT and wav2vec2 in bfloat16 on a CPU, as matrix products with their weights laid out once.
+"""HuBERT and wav2vec2 as matrix products, in less than float32.
 
-oneDNN builds a kernel for every shape, so lengths are rounded up, and what is added is masked.
+A CPU builds a kernel for every shape, and a GPU a graph. So lengths are rounded up, and what is
+added is masked.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
+from espnet_speechgpt.graphs import Graphed
 from espnet_speechgpt.priority import give_way
 from espnet_speechgpt.tokenizer.framing import FRAME_LENGTH, FRAME_SHIFT, count_frames
+from espnet_speechgpt.tokenizer.products import Products, Step
 
-BLOCK, STEP = 32, 16  # frames: that the convolutions take at once, and that lengths are rounded to
-BF16, ONEDNN = torch.bfloat16, torch.ops.mkldnn
-_GELU: tuple = "gelu", [], "none"  # what oneDNN applies to a product
-_PLAIN: tuple = "none", [], ""
-
-type Step = Callable[[torch.Tensor], torch.Tensor]
+# Frames: that a CPU's convolutions take at once, and that lengths are rounded to on each device.
+BLOCK, CPU_STEP, GPU_STEP = 32, 16, 128
 
 
 def can_run(config: Any) -> bool:
     return (
-        torch.backends.mkldnn.is_available()
-        and ONEDNN._is_mkldnn_bf16_supported()
-        and config.model_type in ("hubert", "wav2vec2")
+        config.model_type in ("hubert", "wav2vec2")
         and config.hidden_act == config.feat_extract_activation == "gelu"
         and not getattr(config, "adapter_attn_dim", None)
         and not getattr(config, "conv_pos_batch_norm", False)
@@ -35,121 +31,109 @@ class FastEncoder:
     """Takes what it needs from a transformers model, whose last norm is already removed."""
 
     @torch.no_grad()
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, products: Products, tap: int | None) -> None:
+        """With `tap`, that layer's input stands in front of the last one's output."""
         self._first, *others = model.feature_extractor.conv_layers
-        self._convolutions = [_convolution(layer) for layer in others]
+        self._convolutions = [_convolution(layer, products) for layer in others]
         projection, encoder = model.feature_projection, model.encoder
         self._feature_norm = getattr(projection, "layer_norm", torch.nn.Identity())
-        self._project = _linear(projection.projection)
-        self._position = _position(encoder.pos_conv_embed.conv)
+        self._project = _linear(products.exact, projection.projection)
+        self._position = products.position(encoder.pos_conv_embed.conv)
         self._norm, norm_first = encoder.layer_norm, model.config.do_stable_layer_norm
-        self.layers = [_Layer(layer, norm_first) for layer in encoder.layers]
+        # wav2vec2-base's last layer has attention scores so large that integers upset them.
+        self._layers = [
+            _Layer(layer, norm_first, products, products.exact if number == 11 else products)
+            for number, layer in enumerate(encoder.layers)
+        ]
+        self._dtype, self._tap = products.dtype, tap
+        self._run = Graphed(self._padded, model.device)
 
     def __call__(self, audio: torch.Tensor) -> torch.Tensor:
+        """(samples,) -> (frames, width)."""
         frames = count_frames(len(audio))
-        padded, blocks = frames + -frames % STEP, []
-        first = self._first_convolution(audio)
-        audio = F.pad(audio, (0, (STEP + 1) * FRAME_SHIFT))
-        for start in range(0, padded, BLOCK):
-            give_way()
-            end = (min(start + BLOCK, padded) - 1) * FRAME_SHIFT + FRAME_LENGTH
-            x = first(audio[start * FRAME_SHIFT : end])
+        padded = frames + -frames % (CPU_STEP if audio.is_cpu else GPU_STEP)
+        is_real = torch.arange(padded, device=audio.device) < frames
+        # Samples after the last frame count only in the group norm.
+        first, length = self._first_weights(audio), (padded - 1) * FRAME_SHIFT + FRAME_LENGTH
+        return self._run(F.pad(audio, (0, length - len(audio))), is_real, *first)[:frames]
+
+    def _padded(self, audio: torch.Tensor, is_real: torch.Tensor, *first: Any) -> torch.Tensor:
+        pause = give_way if audio.is_cpu else lambda: None
+        size, blocks, tapped = BLOCK if audio.is_cpu else len(is_real), [], []
+        for start in range(0, len(is_real), size):
+            pause()
+            samples = audio[start * FRAME_SHIFT :][: (size - 1) * FRAME_SHIFT + FRAME_LENGTH]
+            x = self._first_convolution(samples, *first)
             for convolution in self._convolutions:
                 x = convolution(x)
             blocks.append(x)
-        x = self._project(self._feature_norm(torch.cat(blocks).float()))
-        x[frames:] = 0
+        x = self._project(self._feature_norm(torch.cat(blocks).float())) * is_real[:, None]
         x = self._norm(x.float() + self._position(x))
-        mask = torch.zeros(padded, dtype=BF16)
-        mask[frames:] = -torch.inf
-        for layer in self.layers:
+        mask = torch.where(is_real, 0, -torch.inf).to(self._dtype)
+        for number, layer in enumerate(self._layers):
+            pause()
+            tapped += [x] * (number == self._tap)
             x = layer(x, mask)
-        return x[:frames]
+        return torch.cat([*tapped, x], 1)
 
-    def _first_convolution(self, audio: torch.Tensor) -> Step:
-        """The first layer, with the clip's group norm folded in, by its input's covariance."""
+    def _first_weights(self, audio: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The first layer's, with the clip's group norm folded in, by its input's covariance."""
         conv, norm = self._first.conv, self._first.layer_norm
-        (width,), (stride,) = conv.kernel_size, conv.stride
-        weight, bias, grouped = conv.weight[:, 0], conv.bias, isinstance(norm, torch.nn.GroupNorm)
-        if grouped:
-            windows, exact = audio.double().unfold(0, width, stride).T, weight.double()
-            variance = (exact @ torch.cov(windows, correction=0) * exact).sum(1)
-            exact = exact * (norm.weight * (variance + norm.eps).rsqrt())[:, None]
-            weight, bias = exact.float(), (norm.bias - exact @ windows.mean(1)).float()
-        # Eight bits are too few for samples, so both sides are split in two, and three parts kept.
-        high, low = _halves(weight)
-        weight = torch.cat([high, high, low], 1)
+        weight, bias = conv.weight[:, 0], conv.bias
+        if not isinstance(norm, torch.nn.GroupNorm):
+            return weight, weight.new_zeros(len(weight)) if bias is None else bias
+        windows, exact = audio.double().unfold(0, weight.shape[1], *conv.stride), weight.double()
+        centred = windows - (mean := windows.mean(0))
+        variance = (exact @ (centred.T @ centred) * exact).sum(1) / len(windows)
+        exact = exact * (norm.weight * (variance + norm.eps).rsqrt())[:, None]
+        return exact.float(), (norm.bias - exact @ mean).float()
 
-        def convolve(samples: torch.Tensor) -> torch.Tensor:
-            high, low = (half.unfold(0, width, stride) for half in _halves(samples))
-            x, after = torch.cat([high, low, high], 1), _GELU if grouped else _PLAIN
-            x = ONEDNN._linear_pointwise(x, weight, bias, *after)
-            return x if grouped else F.gelu(norm(x))
+    def _first_convolution(self, samples: Any, weight: Any, bias: torch.Tensor) -> torch.Tensor:
+        x, norm = (
+            samples.unfold(0, weight.shape[1], *self._first.conv.stride),
+            self._first.layer_norm,
+        )
+        if self._dtype != torch.float32:
+            # Eight bits are too few for samples: both sides are split in two, and three parts kept.
+            (high, low), (high_weight, low_weight) = self._halves(x), self._halves(weight)
+            x = torch.cat([high, low, high, high[:, :2]], 1)  # 32 wide, as a GPU likes
+            parts = high_weight, high_weight, low_weight, 0 * low_weight[:, :2]
+            weight, bias = torch.cat(parts, 1), bias.to(self._dtype)
+        x = F.linear(x, weight, bias)
+        return F.gelu(x if isinstance(norm, torch.nn.GroupNorm) else norm(x.float()).to(x.dtype))
 
-        return convolve
+    def _halves(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        high = values.to(self._dtype)
+        return high, (values - high).to(self._dtype)
 
 
-class _Layer(torch.nn.Module):
-    def __init__(self, layer: Any, norm_first: bool) -> None:
-        super().__init__()
+class _Layer:
+    def __init__(self, layer: Any, norm_first: bool, products: Products, for_qkv: Products) -> None:
         attention, forward = layer.attention, layer.feed_forward
-        self._qkv = _linear(attention.q_proj, attention.k_proj, attention.v_proj)
-        self._out, self._heads = _linear(attention.out_proj), attention.num_heads
-        self._up = _linear(forward.intermediate_dense, after=_GELU)
-        self._down = _linear(forward.output_dense)
+        self._qkv = _linear(for_qkv, attention.q_proj, attention.k_proj, attention.v_proj)
+        self._out, self._heads = _linear(products, attention.out_proj), attention.num_heads
+        self._up = _linear(products, forward.intermediate_dense, gelu=True)
+        self._down, self._attention = _linear(products, forward.output_dense), products.attention
         self._norms, self._norm_first = (layer.layer_norm, layer.final_layer_norm), norm_first
 
-    def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    def __call__(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         steps = (lambda x: self._attend(x, mask), lambda x: self._down(self._up(x)))
         for norm, step in zip(self._norms, steps, strict=True):
-            x = x.add_(step(norm(x))) if self._norm_first else norm(x.add_(step(x)))
+            x = x + step(norm(x)) if self._norm_first else norm(x + step(x))
         return x
 
     def _attend(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        q, k, v = self._qkv(x).view(len(x), 3, self._heads, -1).permute(1, 2, 0, 3).contiguous()
-        shares = torch.baddbmm(mask, q, k.mT, alpha=q.shape[-1] ** -0.5).softmax(-1)
-        return self._out((shares @ v).transpose(0, 1).flatten(1))
+        q, k, v = self._qkv(x).view(len(x), 3, self._heads, -1).permute(1, 2, 0, 3)
+        return self._out(self._attention(q, k, v, mask).transpose(0, 1).flatten(1))
 
 
-def _halves(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    high = values.to(BF16)
-    return high, (values - high).to(BF16)
+def _linear(products: Products, *parts: Any, gelu: bool = False) -> Step:
+    weight, bias = (torch.cat([getattr(p, name) for p in parts]) for name in ("weight", "bias"))
+    return products.linear(weight, bias, gelu)
 
 
-def _linear(*parts: Any, after: tuple = _PLAIN) -> Step:
-    weight = torch.cat([part.weight for part in parts]).to(BF16)
-    weight, bias = ONEDNN._reorder_linear_weight(weight, 256), torch.cat([p.bias for p in parts])
-    return lambda x: ONEDNN._linear_pointwise(x.to(BF16), weight, bias, *after)
-
-
-def _conv(conv: Any, after: tuple, length: int = 256) -> Step:
-    """An unpadded convolution over (time, channels), with its weight laid out for `length`."""
-    shape = [0, 0], [1, conv.stride[0]], [1, 1], conv.groups
-    typical, bias = [1, conv.in_channels, 1, length], conv.bias
-    weight = ONEDNN._reorder_convolution_weight(conv.weight[:, :, None].to(BF16), *shape, typical)
-
-    def convolve(x: torch.Tensor) -> torch.Tensor:
-        image = x[None, None].permute(0, 3, 1, 2)
-        return ONEDNN._convolution_pointwise(image, weight, bias, *shape, *after)[0, :, 0].T
-
-    return convolve
-
-
-def _position(conv: Any) -> Step:
-    """The positional convolution, in pieces of one length, so that oneDNN lays it out once."""
-    width, piece = conv.kernel_size[0], 2 * BLOCK
-    convolve = _conv(conv, _GELU, piece + width - 1)
-
-    def embed(x: torch.Tensor) -> torch.Tensor:
-        padded = F.pad(x, (0, 0, width // 2, piece + width))
-        pieces = (padded[start:][: piece + width - 1] for start in range(0, len(x), piece))
-        return torch.cat(list(map(convolve, pieces)))[: len(x)]
-
-    return embed
-
-
-def _convolution(layer: Any) -> Step:
+def _convolution(layer: Any, products: Products) -> Step:
     if not hasattr(layer, "layer_norm"):
-        return _conv(layer.conv, _GELU)
-    conv, norm = _conv(layer.conv, _PLAIN), layer.layer_norm
-    return lambda x: F.gelu(norm(conv(x)))
+        return products.convolution(layer.conv, True)
+    conv, norm = products.convolution(layer.conv, False), layer.layer_norm
+    return lambda x: F.gelu(norm(conv(x).float())).to(products.dtype)

@@ -13,7 +13,7 @@ import torch
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.corpus.formatted import FormattedSet
-from espnet_speechgpt.devices import pick_device, pick_dtype
+from espnet_speechgpt.devices import loading_threads, pick_device, pick_dtype
 from espnet_speechgpt.tokenizer.codebook import Codebook, UnitSettings
 
 TOKENIZERS = {"kmeans": "espnet_speechgpt.tokenizer.kmeans:KMeansTokenizer"}
@@ -33,7 +33,7 @@ class SpeechTokenizer(ABC):
     frame_rate: ClassVar[float]
 
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
-        self.codebook = Codebook.read(folder)
+        self.codebook, self.loading_threads = Codebook.read(folder), loading_threads(device)
         self.codebook.verify(folder)
 
     @classmethod
@@ -68,7 +68,7 @@ class SpeechTokenizer(ABC):
         return self.main_units(self.streams(samples))
 
     def main_units(self, streams: torch.Tensor) -> Units:
-        frames = streams[:, 0]
+        frames = streams[:, 0].cpu()
         if not self.codebook.deduplicate:
             return Units(frames.tolist(), [1] * len(frames))
         return Units(*(each.tolist() for each in frames.unique_consecutive(return_counts=True)))

@@ -93,7 +93,8 @@ class KMeansTokenizer(SpeechTokenizer):
 
 
 def _nearest(features: torch.Tensor, centroids: torch.Tensor) -> torch.Tensor:
-    return torch.cdist(features, centroids).argmin(1)
+    """|x - c|² less |x|², which is the same for each centroid."""
+    return torch.addmm(centroids.square().sum(1), features, centroids.T, alpha=-2).argmin(1)
 
 
 def _frames(

@@ -11,7 +11,9 @@ from espnet_speechgpt.artefacts.weights import local_shard
 from espnet_speechgpt.cluster.progress import PROGRESS, QUIET_SECONDS, Progress
 from espnet_speechgpt.cluster.stopping import StopRequest, listening_for_stop
 from espnet_speechgpt.corpus.mixing import spread
-from espnet_speechgpt.training.batches import Batches
+from espnet_speechgpt.devices import loading_threads
+from espnet_speechgpt.prefetch import prefetched
+from espnet_speechgpt.training.batches import Batches, MicroBatch
 from espnet_speechgpt.training.checkpoint import Checkpoints
 from espnet_speechgpt.training.means import Means
 from espnet_speechgpt.training.step import Outcome, Stepper
@@ -44,8 +46,13 @@ class Loop:
     def _steps(self, stop: StopRequest) -> None:
         options = self._options
         progress, means = Progress("step", options.max_steps, self._resumed), Means()
-        for step in range(self._resumed + 1, options.max_steps + 1):
-            parts = list(self._train.of_step(step, options.batch_size))
+        steps = range(self._resumed + 1, options.max_steps + 1)
+
+        def load(step: int) -> list[MicroBatch]:
+            return list(self._train.of_step(step, options.batch_size))
+
+        loaded = prefetched(load, steps, loading_threads(self._ranks.device))
+        for step, parts in zip(steps, loaded, strict=True):
             outcome = self._stepper.train(step, parts, means, stop.is_set)
             if outcome is Outcome.STOPPED:
                 self._stop(self._updated, stop)

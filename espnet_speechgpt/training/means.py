@@ -1,7 +1,7 @@
 """Weighted running means of a model's statistics."""
 
 from collections import defaultdict
-from typing import Self
+from typing import Any, Self
 
 import torch
 
@@ -10,7 +10,7 @@ from espnet_speechgpt.training.ranks import Ranks
 
 class Means:
     def __init__(self) -> None:
-        self._sums: dict[str, float] = defaultdict(float)
+        self._sums: dict[str, Any] = defaultdict(float)  # on the device, until they are read
         self._weights: dict[str, float] = defaultdict(float)
 
     def add(self, stats: dict[str, torch.Tensor], weight: float) -> None:
@@ -18,7 +18,7 @@ class Means:
         for name, value in stats.items():
             if not name.startswith("count_"):
                 count = float(stats.get(f"count_{name}", weight))
-                self._sums[name] += count * float(value)
+                self._sums[name] += count * torch.as_tensor(value).detach().double()
                 self._weights[name] += count
 
     def include(self, other: Self) -> None:
@@ -28,12 +28,17 @@ class Means:
 
     def over(self, ranks: Ranks) -> "Means":
         everyone = Means()
+        self._fetch()
         for means in ranks.gather(self):
             everyone.include(means)
         return everyone
 
     def values(self) -> dict[str, float]:
+        self._fetch()
         return {name: self._sums[name] / self._weights[name] for name in sorted(self._sums)}
+
+    def _fetch(self) -> None:
+        self._sums.update({name: float(value) for name, value in self._sums.items()})
 
     def __str__(self) -> str:
         return "  ".join(f"{n.removeprefix('loss_')} {v:.3f}" for n, v in self.values().items())

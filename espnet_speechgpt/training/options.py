@@ -14,7 +14,7 @@ HARMLESS = {"log_interval", "log_level", "use_tensorboard"}
 HARMLESS |= {"valid_interval", "max_valid_size"}
 HARMLESS |= {"checkpoint_interval", "checkpoint_minutes", "keep_checkpoints"}
 # These only make it fit the machine, so a training that ran out of memory goes on with others.
-FITTING = {"micro_batch_size", "gradient_checkpointing", "parallelism"}
+FITTING = {"micro_batch_size", "gradient_checkpointing", "parallelism", "compile"}
 
 
 class StepOptions(Settings):
@@ -62,9 +62,12 @@ class LMOptions(StepOptions):
     embedding_lr_ratio: PositiveFloat = Field(
         1, description="the rate of the embeddings and the head, as a multiple of the layers'"
     )
-    parallelism: Literal["ddp", "fsdp"] = Field(
-        "ddp", description="on several ranks, each holds the whole model, or with fsdp a slice"
+    parallelism: Literal["ddp", "fsdp", "hsdp"] = Field(
+        "ddp",
+        description="on several ranks, each holds the whole model, or with fsdp a slice; "
+        "with hsdp, each node's ranks share one",
     )
+    compile: bool = Field(False, description="fuse each layer's small kernels by torch.compile")
     gradient_checkpointing: bool = Field(
         False, description="compute each layer again in the backward pass, to save memory"
     )

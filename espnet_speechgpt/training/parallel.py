@@ -1,5 +1,6 @@
 """One model on several ranks: a whole copy on each (DDP), or a slice of every weight (FSDP2)."""
 
+import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -13,11 +14,22 @@ from espnet_speechgpt.training.ranks import Ranks
 
 
 def shard(
-    model: torch.nn.Module, layers: Iterable[torch.nn.Module], ranks: Ranks, dtype: torch.dtype
+    model: torch.nn.Module,
+    layers: Iterable[torch.nn.Module],
+    ranks: Ranks,
+    dtype: torch.dtype,
+    within_nodes: bool,
 ) -> None:
-    """Shard the model by FSDP2. Each of `layers` is gathered only while it computes, in `dtype`."""
+    """Shard the model by FSDP2. Each of `layers` is gathered only while it computes, in `dtype`.
+
+    `within_nodes` keeps a copy on each node, so that only gradients cross the network.
+    """
+    on_node = int(os.environ["LOCAL_WORLD_SIZE"]) if within_nodes else ranks.size
+    mesh = init_device_mesh(
+        ranks.device.type, (ranks.size // on_node, on_node), mesh_dim_names=("nodes", "shards")
+    )
     settings: dict[str, Any] = {
-        "mesh": init_device_mesh(ranks.device.type, (ranks.size,)),
+        "mesh": mesh if on_node < ranks.size else mesh["shards"],
         "mp_policy": MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32),
         "reshard_after_forward": True,  # or a validation would leave the embeddings whole
     }

@@ -94,7 +94,10 @@ class Stepper:
         """The losses, on the device and in its precision. Backward passes stay out of autocast."""
         device, weight = self.ranks.device, self._weight(part.batch)
         torch.manual_seed(part.seed)
-        batch = {n: v.to(device) if torch.is_tensor(v) else v for n, v in part.batch.items()}
+        batch = {
+            n: v.to(device, non_blocking=True) if torch.is_tensor(v) else v
+            for n, v in part.batch.items()
+        }
         losses = self._losses(model, batch, step, self.options)
         advance = autocast(device, pick_dtype(self.options.precision, device))(next)
         while (result := advance(losses, None)) is not None:

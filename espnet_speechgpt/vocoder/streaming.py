@@ -17,9 +17,9 @@ class VocoderStream:
         self._frames = self._voice.new_zeros(0)  # the unit of each
         self._timed = 0  # units that have their frames
         self._sent = 0  # frames that have their samples
-        self._receptive_field = cast(int, generator.frame_receptive_field)
+        self.frame_lookahead = cast(int, generator.frame_receptive_field)
         # The most units that a unit's audio waits for, as each lasts a frame or more.
-        self.lookahead = generator.duration_receptive_field + self._receptive_field
+        self.lookahead = generator.duration_receptive_field + self.frame_lookahead
 
     @torch.inference_mode()
     def advance(self, units: list[int], last: bool) -> np.ndarray:
@@ -31,10 +31,10 @@ class VocoderStream:
     def advance_frames(self, frames: torch.Tensor, last: bool) -> np.ndarray:
         """The same, given a unit for each frame so far."""
         self._frames = frames
-        ready = len(self._frames) - (0 if last else self._receptive_field)
+        ready = len(self._frames) - (0 if last else self.frame_lookahead)
         if ready <= self._sent:
             return np.zeros(0, np.float32)
-        first = max(0, self._sent - self._receptive_field)
+        first = max(0, self._sent - self.frame_lookahead)
         samples = self._generator(self._frames[None, first:], self._voice)
         by_frame = samples.view(len(self._frames) - first, -1)
         new, self._sent = by_frame[self._sent - first : ready - first], ready

@@ -10,9 +10,10 @@ case $cmd_backend in
         train_cmd="python3 -m espnet_speechgpt.cluster.local"
         cuda_cmd=$train_cmd
         ;;
-    slurm) # conf/slurm.conf names the partitions. --mem is for each thread, and so for each GPU
+    slurm) # conf/slurm.conf names the partitions. --mem is for each thread
         train_cmd="python3 -m espnet_speechgpt.cluster.slurm --mem 8G"
-        cuda_cmd="python3 -m espnet_speechgpt.cluster.slurm --mem 32G"
+        cuda_cmd="python3 -m espnet_speechgpt.cluster.slurm --mem 10G"
+        export threads_per_gpu=6
         ;;
     sge) train_cmd=queue.pl cuda_cmd=queue.pl ;; # your site's own, on the PATH
     pbs) train_cmd=pbs.pl cuda_cmd=pbs.pl ;;

@@ -27,6 +27,7 @@ class Matrices(NamedTuple):
     panels: np.ndarray  # (layers, panels, bytes)
     scales: np.ndarray  # (layers, outputs)
     biases: np.ndarray
+    levels: np.ndarray  # (layers,): in int8, the largest input for which no sum overflows
 
 
 def empty_matrices(precision: str, layers: int, outputs: int, inputs: int) -> Matrices:
@@ -35,9 +36,8 @@ def empty_matrices(precision: str, layers: int, outputs: int, inputs: int) -> Ma
     memory = np.empty(math.prod(shape) + 64, np.uint8)
     start = -memory.ctypes.data % 64  # a vector across two cache lines takes two loads
     scales = np.ones((layers, panels * PANEL), np.float32)
-    return Matrices(
-        KINDS[precision], memory[start:][: math.prod(shape)].reshape(shape), scales, 0 * scales
-    )
+    stored = memory[start:][: math.prod(shape)].reshape(shape)
+    return Matrices(KINDS[precision], stored, scales, 0 * scales, np.ones(layers, np.float32))
 
 
 def store(matrices: Matrices, layer: int, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
@@ -48,7 +48,9 @@ def store(matrices: Matrices, layer: int, weight: torch.Tensor, bias: torch.Tens
     if matrices.kind == tile.INT8:
         scales = (weight.float().abs().amax(1) / 127).clamp(min=1e-30)
         matrices.scales[layer, :outputs] = scales.numpy()
-        weight = (weight / scales[:, None]).round().to(torch.int8)
+        weight = (weight / scales[:, None]).round_()
+        matrices.levels[layer] = min(2**15 - 1, 2**31 // (int(weight.abs().sum(1).max()) + 1) - 1)
+        weight = weight.to(torch.int8).contiguous().view(torch.int16)
     else:
         weight = weight.to(torch.float32 if matrices.kind == tile.FLOAT32 else torch.bfloat16)
     if matrices.kind == PAIRS:
@@ -60,20 +62,38 @@ def store(matrices: Matrices, layer: int, weight: torch.Tensor, bias: torch.Tens
 @kernel
 def multiply(x: np.ndarray, matrices: Matrices, layer: int) -> np.ndarray:
     """(rows, inputs) -> (rows, outputs), with the outputs rounded up to whole panels."""
-    if matrices.kind == PAIRS:
+    steps = np.ones(len(x), np.float32)  # what one unit of each row stands for
+    if matrices.kind == tile.INT8:
+        integers = np.empty(x.shape, np.int16)
+        for row in range(len(x)):
+            steps[row] = _quantize(x[row], matrices.levels[layer], integers[row])
+        x = integers.view(np.float32)
+    elif matrices.kind == PAIRS:
         halves, values = np.empty(x.size, np.uint16), x.reshape(x.size)
         for index in range(x.size):
             halves[index] = to_bfloat16(values[index])
         x = halves.view(np.float32).reshape(len(x), -1)
     panels = matrices.panels[layer]
     out = np.empty((len(x), len(panels) * PANEL), np.float32)
-    _multiply(x, matrices.kind, panels, matrices.scales[layer], matrices.biases[layer], out)
+    _multiply(x, steps, matrices.kind, panels, matrices.scales[layer], matrices.biases[layer], out)
     return out
+
+
+@inner
+def _quantize(x: np.ndarray, levels: float, out: np.ndarray) -> np.float32:
+    bits, largest = x.view(np.int32), np.int32(0)
+    for index in range(len(bits)):  # as integers, since a maximum of floats isn't vector code
+        largest = max(largest, np.int32(bits[index] & 0x7FFFFFFF))
+    step = max(np.int32(largest).view(np.float32), np.float32(1e-20)) / levels
+    for index in range(len(x)):
+        out[index] = np.int32(np.rint(x[index] / step))
+    return step
 
 
 @inner(parallel=True)
 def _multiply(
     x: np.ndarray,
+    steps: np.ndarray,
     kind: int,
     panels: np.ndarray,
     scales: np.ndarray,
@@ -82,12 +102,13 @@ def _multiply(
 ) -> None:
     for task in prange(len(panels) * ((len(x) + _BLOCK - 1) // _BLOCK)):
         block, panel = divmod(np.int64(task), len(panels))
-        _fill(x, kind, panels, scales, biases, out, block * _BLOCK, panel)
+        _fill(x, steps, kind, panels, scales, biases, out, block * _BLOCK, panel)
 
 
 @inner
 def _fill(
     x: np.ndarray,
+    steps: np.ndarray,
     kind: int,
     panels: np.ndarray,
     scales: np.ndarray,
@@ -97,6 +118,7 @@ def _fill(
     panel: int,
 ) -> None:
     sums = np.empty((ROWS, PANEL), np.float32)
+    integers = sums.view(np.int32)
     depth, left, weights = x.shape[1], panel * PANEL, panels[panel].ctypes.data
     scale, bias = scales[left : left + PANEL], biases[left : left + PANEL]
     for top in range(first, min(first + _BLOCK, len(x)), ROWS):
@@ -104,6 +126,9 @@ def _fill(
         sums[:rows] = 0
         add_product(kind, rows, x[top].ctypes.data, depth, weights, depth, sums.ctypes.data, PANEL)
         for row in range(rows):
-            target = out[top + row, left : left + PANEL]
+            target, step = out[top + row, left : left + PANEL], steps[top + row]
             for column in range(PANEL):
-                target[column] = sums[row, column] * scale[column] + bias[column]
+                total = (
+                    np.float32(integers[row, column]) if kind == tile.INT8 else sums[row, column]
+                )
+                target[column] = total * step * scale[column] + bias[column]

@@ -16,13 +16,13 @@ LANES = 16
 PANEL = 64 if "+avx512f" in _FEATURES else 16  # with `ROWS`, as many sums as the registers hold
 ROWS = 6
 HAS_PAIRS = "+avx512bf16" in _FEATURES
-# How a panel is stored: (depth, PANEL) of a type, or for `PAIRS` (depth / 2, PANEL, 2) of bfloat16.
-# The rows are float32, but bfloat16 for `PAIRS`, of which one instruction multiplies two.
+# How a panel is stored: (depth, PANEL) of a type, with rows of float32. Or (depth / 2, PANEL, 2),
+# as one instruction multiplies two: `PAIRS` of bfloat16, and `INT8`, whose rows are int16.
 FLOAT32, BFLOAT16, INT8, PAIRS = range(4)
 
 _F32, _I8, _I16, _I32, _I64 = ir.FloatType(), *map(ir.IntType, (8, 16, 32, 64))
 _FLOATS, _WORDS = ir.VectorType(_F32, LANES), ir.VectorType(_I32, LANES)
-_STORED = {FLOAT32: _F32, BFLOAT16: _I16, INT8: _I8, PAIRS: _I32}
+_STORED = {FLOAT32: _F32, BFLOAT16: _I16, INT8: _I16, PAIRS: _I32}
 _AHEAD = 2048  # bytes; the hardware's own prefetching stops at the end of each page
 
 
@@ -108,13 +108,19 @@ def _emit(builder: ir.IRBuilder, kind: int, rows: int, *arguments: ir.Value) -> 
 def _widened(builder: ir.IRBuilder, kind: int, raw: ir.Value) -> ir.Value:
     if kind == BFLOAT16:
         return builder.shl(builder.zext(raw, _WORDS), _WORDS([16] * LANES))
-    return builder.sitofp(raw, _FLOATS) if kind == INT8 else raw
+    return builder.bitcast(raw, ir.VectorType(_I8, 2 * LANES)) if kind == INT8 else raw
 
 
 def _fused(builder: ir.IRBuilder, kind: int, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
     if kind == PAIRS:
         halves = [builder.bitcast(value, _HALVES) for value in (a, b)]
         return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _FLOATS, total, *halves)
+    if kind == INT8:  # in the form that a compiler makes one instruction of
+        wide, a = ir.VectorType(_I32, 2 * LANES), builder.bitcast(a, ir.VectorType(_I16, 2 * LANES))
+        products = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
+        places = (_WORDS(list(range(first, 2 * LANES, 2))) for first in (0, 1))
+        pairs = builder.add(*(builder.shuffle_vector(products, products, each) for each in places))
+        return builder.bitcast(builder.add(builder.bitcast(total, _WORDS), pairs), _FLOATS)
     floats = [builder.bitcast(value, _FLOATS) for value in (a, b)]
     return _call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, *floats, total)
 

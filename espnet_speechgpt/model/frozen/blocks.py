@@ -34,6 +34,7 @@ class ConvStack(nn.Module):
         super().__init__()
         self.blocks = nn.ModuleList(_Block(width, expansion, dropout) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
+        self.receptive_field = layers * (KERNEL // 2)  # steps on each side
 
     def forward(self, row: torch.Tensor, packing: Packing) -> torch.Tensor:
         for block in self.blocks:

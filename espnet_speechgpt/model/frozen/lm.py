@@ -49,6 +49,7 @@ class FrozenLM(nn.Module):
         super().__init__()
         self.llm, self.chat, self._config = llm, backbone.chat, backbone.config
         self.width, self.context_length = self._config.hidden_size, context_length(self._config)
+        self.table_size: int = self._config.vocab_size
 
     def embed(self, ids: torch.Tensor) -> torch.Tensor:
         """(...) -> (..., width)."""

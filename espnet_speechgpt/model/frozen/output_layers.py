@@ -80,12 +80,18 @@ class SpeechOutputLayers(nn.Module):
         )
         return packing.unpack(self.units(frames)).float()
 
-    def forward(self, said: str, voice: int, added: torch.Tensor | None = None) -> torch.Tensor:
-        """What `Alphabet.to_say` gave -> (frames,) units."""
+    def forward(
+        self, said: str, voice: int, added: torch.Tensor | None = None, is_whole: bool = True
+    ) -> torch.Tensor:
+        """What `Alphabet.to_say` gave -> (frames,) units, less those that its rest could change."""
         letters = torch.tensor(self.alphabet.encode(said), device=self.letters.weight.device)
         one = letters.new_tensor
         states, _ = self.encode(letters, one([len(letters)]), one([voice]), added)
         # The ends are rounded, not the durations, so that the errors don't add up.
         ends = self.log_durations(states).exp().clamp(1, MAX_DURATION).cumsum(0).round().long()
         durations = ends.diff(prepend=one([0])).clamp(min=1)
-        return self.decode(states, durations, durations.sum()[None]).argmax(1)
+        units = self.decode(states, durations, durations.sum()[None]).argmax(1)
+        if is_whole:
+            return units
+        unsure = 1 + self.spelling.receptive_field + self.timing.receptive_field  # with the blank
+        return units[: max(0, int(durations[:-unsure].sum()) - self.frames.receptive_field)]

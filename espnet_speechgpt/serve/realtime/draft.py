@@ -66,7 +66,8 @@ class Draft:
                 self._work.items, transcript = self._answer(), ""
                 async for event in run(self._work):
                     transcript += event.transcript or ""
-                    if event.is_empty or event.transcript:
+                    if event.transcript:
+                        self.asked.surprise = event.surprise
                         continue
                     self._heard(transcript, None)
                     if not self._is_wanted:
@@ -85,9 +86,8 @@ class Draft:
         limit = None if settings.max_output_tokens == "inf" else settings.max_output_tokens
         is_spoken = "audio" in settings.output_modalities
         voice = service.voice(settings.audio.output.voice, "voice") if is_spoken else None
-        return service.answer(
-            question, voice, service.sampling.changed({"max_answer_tokens": limit})
-        )
+        sampling = service.sampling.changed({"max_answer_tokens": limit})
+        return service.answer(question, voice, sampling)
 
     def _heard(self, transcript: str, refusal: Refusal | None) -> None:
         if self.asked.is_unheard:

@@ -26,6 +26,7 @@ class Item:
     status: str = "completed"
     clip: np.ndarray | None = None  # a user's recording, while it may still be asked
     transcript: str | None = None  # of that
+    surprise: float = 0.0  # the LLM's, that the transcript ends where it does
     transcribed: asyncio.Event = field(default_factory=asyncio.Event)
     playback: Playback | None = None  # of an answer that the model gave
     speed: float = 1  # at which that was sent

@@ -112,9 +112,8 @@ class Listener:
     def _wait(self, settings: TurnDetection) -> float:
         if settings.silence_duration_ms is not None:
             return settings.silence_duration_ms / 1000
-        wait = silence_to_wait(
-            self.paused.transcript if self.paused else None, self._detector.spoken
-        )
+        words = (self.paused.transcript, self.paused.surprise) if self.paused else (None, 0)
+        wait = silence_to_wait(self._detector.spoken, *words)
         return wait * PATIENCE.get(settings.eagerness or "", 1)
 
     def _follow(self, change: Change | None, settings: TurnDetection) -> None:

@@ -111,8 +111,8 @@ class Session:
 
     def interrupt(self) -> None:
         self._answer_next = False
-        if self._response and self._response.is_active:
-            self._response.cancel("turn_detected")
+        if response := self._active:
+            response.cancel("turn_detected")
 
     def anticipate(self, turn: Item) -> None:
         self._start_draft([*self._items, turn], self._settings)
@@ -195,12 +195,12 @@ class Session:
     # Responses
 
     @property
-    def _is_responding(self) -> bool:
-        return bool(self._response and self._response.is_active)
+    def _active(self) -> Response | None:
+        return self._response if self._response and self._response.is_active else None
 
     def _stop_writing(self, item: Item) -> None:
-        if self._response and self._response.is_active and self._response.item is item:
-            self._response.cancel("client_cancelled")
+        if (response := self._active) and response.item is item:
+            response.cancel("client_cancelled")
 
     def _start_draft(self, items: list[Item], settings: SessionSettings) -> Draft:
         if self._draft:
@@ -223,21 +223,21 @@ class Session:
         return self._response
 
     def _answer_if_due(self) -> None:
-        if self._answer_next and not self._is_responding:
+        if self._answer_next and not self._active:
             self._answer_next = False
             self._respond(self._settings, None)
 
     def _create_response(self, event: events.ResponseCreate) -> None:
         options = event.response or events.ResponseOptions()
         settings = self._changed(options.model_extra or {}, "response")
-        if self._is_responding:
+        if self._active:
             message = "a response is in progress: wait for it, or cancel it"
             raise Refusal(message, code="conversation_already_has_active_response")
         self._respond(settings, options.metadata).open()
 
     def _cancel(self, event: events.ResponseCancel) -> None:
-        response = self._response
-        if not (response and response.is_active and event.response_id in (None, response.id)):
+        response = self._active
+        if not (response and event.response_id in (None, response.id)):
             raise Refusal("no such response is in progress", code="response_cancel_not_active")
         response.open()
         response.cancel("client_cancelled")
