@@ -20,7 +20,7 @@ from websockets.sync.client import connect
 
 from espnet_speechgpt.corpus.audio import as_pcm16
 from espnet_speechgpt.corpus.augment import noise
-from espnet_speechgpt.engine.turn_detection import silence_to_wait
+from espnet_speechgpt.engine.turn_detection import Change, TurnDetector, silence_to_wait
 from espnet_speechgpt.serve.encoding import Encoder
 
 pytestmark = pytest.mark.xdist_group("talker")
@@ -153,6 +153,22 @@ def test_a_question_is_waited_for_less_than_other_words():
     assert silence_to_wait(1, "Why?") < silence_to_wait(1, "Why?", 3) < silence_to_wait(1, "It is.")
     assert silence_to_wait(1, None) == silence_to_wait(1, "It is.") < silence_to_wait(5, "It is.")
     assert silence_to_wait(1, "Why?", 99) == silence_to_wait(1, "It is.")
+
+
+@pytest.mark.parametrize(
+    "steps, changes",
+    [
+        ("VVqq....", {2: "FADED"}),
+        ("VV..V", {2: "PAUSED", 4: "RESUMED"}),
+        ("VqVqqqqqqqq.", {1: "FADED", 2: "RESUMED", 3: "FADED", 9: "RESUMED", 11: "PAUSED"}),
+    ],
+)
+def test_work_starts_when_the_sound_fades_but_soft_words_are_kept(steps, changes):
+    """`V` is a loud voice, `q` a very quiet one, and `.` none."""
+    detector, kinds = TurnDetector(), {"V": (1, 0.1), "q": (1, 1e-3), ".": (0, 1e-3)}
+    *_, started = (detector.step(*kinds["V"], 0.5) for _ in range(3))
+    found = enumerate(detector.step(*kinds[step], 0.5) for step in steps)
+    assert (started, {n: change.name for n, change in found if change}) == (Change.STARTED, changes)
 
 
 def test_a_turn_ends_though_the_client_stops_sending(served):

@@ -31,8 +31,8 @@ class InputBuffer:
     def end_ms(self) -> int:
         return self._received * 1000 // SAMPLE_RATE
 
-    async def add(self, samples: np.ndarray, detect: bool) -> AsyncIterator[float]:
-        """Add a step at a time, and if asked to `detect`, yield how likely a voice is in each."""
+    async def add(self, samples: np.ndarray, detect: bool) -> AsyncIterator[tuple[float, float]]:
+        """Add a step at a time. If asked to `detect`, yield (how likely a voice is, its RMS)."""
         samples = np.concatenate([self._rest, samples])
         whole, self._rest = len(samples) // STEP * STEP, self._rest[:0]
         for start in range(0, whole, _AT_ONCE):
@@ -42,7 +42,7 @@ class InputBuffer:
                 self._steps.append(step)
                 self._received += STEP
                 if heard is not None:
-                    yield float(heard[number])
+                    yield float(heard[number]), float(step.std())
         self._rest = samples[whole:].copy()
 
     def samples(self) -> np.ndarray:

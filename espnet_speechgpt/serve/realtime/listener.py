@@ -20,6 +20,7 @@ from espnet_speechgpt.serve.realtime.input_buffer import InputBuffer
 from espnet_speechgpt.serve.realtime.items import Item
 
 MIN_COMMIT_SECONDS = 0.09  # OpenAI's 100 ms, less what the resampler holds back
+QUIET_STEPS = 2
 JITTER_SECONDS = 0.5  # by which a client's audio may be late
 PATIENCE = {"low": 2.0, "high": 0.6}  # by `eagerness`: the wait, as a multiple of the usual one
 
@@ -77,9 +78,9 @@ class Listener:
     async def _hear(self) -> None:
         while self._unheard:
             samples, self._unheard = np.concatenate(self._unheard), []
-            async for probability in self.buffer.add(samples, bool(settings := self._settings)):
+            async for step in self.buffer.add(samples, bool(settings := self._settings)):
                 assert settings
-                self._follow(self._detector.step(probability, settings.threshold), settings)
+                self._follow(self._detector.step(*step, settings.threshold), settings)
 
     def commit(self) -> None:
         if (seconds := len(self.buffer) / SAMPLE_RATE) < MIN_COMMIT_SECONDS:
@@ -100,7 +101,9 @@ class Listener:
         if not ((settings := self._settings) and self._detector.speaking):
             return
         left = self._wait(settings) - self._detector.silence - unsent
-        if (self.paused and left <= 0) or len(self.buffer) + STEP > self._max_samples:
+        if (self.paused and left <= 0 < self._detector.silence + unsent) or len(
+            self.buffer
+        ) + STEP > self._max_samples:
             end = {"audio_end_ms": self.buffer.end_ms, "item_id": self._id}
             self._send("input_audio_buffer.speech_stopped", **end)
             self._commit(bool(settings.create_response))
@@ -125,15 +128,18 @@ class Listener:
             self._send("input_audio_buffer.speech_started", **start)
             if settings.interrupt_response:
                 self._turns.interrupt()
-        elif change == Change.PAUSED:
-            self.paused = self._turn()
+        elif change in (Change.FADED, Change.PAUSED):
+            # The encoder mishears a word that is cut close, so the quiet is made to go on.
+            self.paused = self._turn(QUIET_STEPS if change == Change.FADED else 0)
             self._turns.anticipate(self.paused)
         elif change == Change.RESUMED:
             self._withdraw()
         self.end_turn_if_due()
 
-    def _turn(self) -> Item:
-        return Item("user", id=self._id, is_audio=True, clip=self.buffer.samples())
+    def _turn(self, more_steps: int = 0) -> Item:
+        clip = self.buffer.samples()
+        clip = np.concatenate([clip, *[clip[-STEP:]] * more_steps])
+        return Item("user", id=self._id, is_audio=True, clip=clip)
 
     def _withdraw(self) -> None:
         if self.paused:
