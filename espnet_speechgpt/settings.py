@@ -5,7 +5,7 @@ import inspect
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -117,6 +117,15 @@ def _assign(values: dict[str, Any], keys: list[str], value: Any) -> None:
         values[key] |= value
     else:
         values[key] = value
+
+
+def changed(old: Any, new: Any, name: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Yield (the dotted name, the old value, the new one) of each setting that differs."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from changed(old.get(key), new.get(key), f"{name}.{key}".removeprefix("."))
+    elif old != new:
+        yield name, old, new
 
 
 def spellings(name: str) -> list[str]:

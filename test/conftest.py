@@ -212,7 +212,7 @@ def talker(recipe, tmp_path_factory):
     passes = "{speech_to_speech: 3, speech_to_text: 2, text_to_speech: 2, text_to_text: 2}"
     made.run_here(
         *("--instruct_args", f"--reply_format interleaved --lm2.dialogue_passes '{passes}'"),
-        *("--tokens_args", "--lm2 length=96", "--lm2_args", "--max_steps 600", "--lm3_config", ""),
+        *("--tokens_args", "--lm2 length=96", "--lm2_args", "--max_steps 800", "--lm3_config", ""),
         *("--inference_args", "--examples '[green, <b>*red*</b>]' --sampling temperature=0.5"),
     )
     return made

@@ -4,6 +4,7 @@ import json
 import random
 
 import corpora
+import pyarrow.parquet
 import pytest
 
 from espnet_speechgpt.bin.speechgpt import main
@@ -72,6 +73,11 @@ def test_bad_json_gives_its_line(tmp_path, content, error):
         {"instruction": "Add.", "input": "2 and 2", "output": 4},
         {"instruction": "Add.\n\n2 and 2", "input": "", "output": "4"},
         {"instruction": "Add.", "context": "2 and 2", "response": "4", "category": "sums"},
+        {"prompt": "Add.\n\n2 and 2", "completion": "<think>A sum.</think>\n4", "id": 7},
+        [
+            {"role": r, "content": c}
+            for r, c in [("gpt", "Hi"), ("user", "Add.\n\n2 and 2"), ("gpt", 4)]
+        ],
         {"prefix": "x", "plain_text": "[Human]: Add.\n\n2 and 2<eoh> [MOSS]: 4<eoa>"},
     ],
 )
@@ -85,7 +91,12 @@ def test_every_text_format_gives_the_same_dialogue(tmp_path, record):
     [
         ("{", "not a whole JSON record"),
         ("3", "list of .messages"),
-        (GOOD.replace("user", "tool"), "message 1 must have the role"),
+        (GOOD.replace("user", "narrator"), "message 1 must have the role"),
+        (GOOD.replace("assistant", "tool"), "tool calls are not supported.*--skip-bad-records"),
+        (GOOD.replace('"b"', '"b", "weight": 0'), "marked as one not to train on"),
+        (GOOD.replace('"a"', '[{"type": "audio"}]'), "a part of 'audio'"),
+        ('{"instruction": "a", "output": "b", "audios": ["a.wav"]}', "names audios"),
+        ('{"prompt": "a", "completion": "b", "score": 0.1}', "--ignore score"),
         (GOOD.replace('"b"', '" "'), "message 2 has no text"),
         ('{"messages": [{"role": "user", "content": "a"}]}', "no answer"),
         ('{"instruction": "a"}', "message 2 has no text"),
@@ -97,6 +108,31 @@ def test_a_bad_dialogue_gives_its_line(tmp_path, line, cause):
     (tmp_path / "d.jsonl").write_text(f"\ufeff{GOOD}\r\n\r\n{line}\r\n")
     with pytest.raises(ValueError, match=f"d.jsonl:3: .*{cause}"):
         list(read_dialogues(tmp_path / "d.jsonl"))
+
+
+@pytest.mark.parametrize("name", ["d.json", "d.parquet", "d.csv"])
+def test_history_and_system_messages_reach_the_recipe(tmp_path, capsys, name):
+    turns = [("Hi", "Hello")] * (name != "d.csv") + [("Why, then?", "So.")]
+    record = {
+        "instruction": "Why, then?",
+        "output": "So.",
+        "system": "Be brief.",
+        "history": turns[:-1],
+    }
+    if name == "d.parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist([record]), tmp_path / name)
+    else:
+        sheet = "My questions\nSystem;Question;Answer\r\nBe brief.;Why, then?;So.\r\n"
+        (tmp_path / name).write_text(sheet if name == "d.csv" else json.dumps(record))
+    main(["check", str(tmp_path / name), "--json"])
+    assert json.loads(capsys.readouterr().out) == {
+        "dialogues": 1,
+        "turns": len(turns),
+        "with_system": 1,
+    }
+    main(["prepare-dialogues", str(tmp_path / name), str(tmp_path / "data")])
+    (dialogue,) = read_dialogues(tmp_path / "data/dialogues/train.jsonl")
+    assert (dialogue, dialogue.system) == (turns, "Be brief.")
 
 
 def test_bad_records_are_skipped_only_when_asked(tmp_path, caplog):

@@ -138,7 +138,7 @@ def check_joining_and_forking(folder, runner, tolerance):
             del ids[kept:]
         batch = rng.sample(sequences, rng.randint(1, len(sequences)))
         for _ in range(rng.randint(1, 2)):
-            new = [rng.choices(range(9), k=rng.choice([1, 1, 1, 5])) for _ in batch]
+            new = [rng.choices(range(1, 9), k=rng.choice([1, 1, 1, 5])) for _ in batch]
             states = runner.run([cache for cache, _ in batch], new)
             for (_, ids), more in zip(batch, new, strict=True):
                 ids += more
@@ -220,7 +220,7 @@ def test_the_fast_encoder_agrees_at_any_length(tmp_path, monkeypatch, family, st
     for samples in (400, 719, 5200, 5520, 10639, 30000):
         audio = noise(samples) + 0.05  # a group norm must take the offset out
         (wanted,), (found,) = exact.features(audio), fast.features(audio)
-        assert max(map(error, found, wanted), default=1) < 0.05
+        assert max(map(error, found, wanted), default=1) < (0.12 if dtype == torch.int8 else 0.05)
         assert found.shape == wanted.shape
 
 

@@ -108,6 +108,9 @@ def other_values(folder):
         "unit_embeddings": "centroids",
         "normalize": True,
         "unlabelled_passes": 0.1,
+        "best_by": "loss",
+        "continue_from": "exp/other",
+        **dict.fromkeys(["use_wandb", "wandb_project", "wandb_entity", "wandb_name"]),  # logs only
     }
 
 

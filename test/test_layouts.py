@@ -12,10 +12,10 @@ import pytest
 from corpora import save
 from dummies import say, tone
 
+from espnet_speechgpt.artefacts.downloads import download_corpus
 from espnet_speechgpt.bin.speechgpt import main
 from espnet_speechgpt.corpus.entry import Entry
 from espnet_speechgpt.corpus.kaldi import read_directory
-from espnet_speechgpt.corpus.layouts import an4
 from espnet_speechgpt.corpus.splitting import write_splits
 
 
@@ -188,8 +188,8 @@ def test_an4_is_downloaded_and_split_by_speaker(tmp_path, prepared):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         site = f"http://127.0.0.1:{server.server_port}"
         with pytest.raises(ValueError, match=r"404.*set AN4"):
-            an4.download(tmp_path / "an4", f"{site}/gone.tar.gz")
-        an4.download(tmp_path / "an4", f"{site}/an4.tar.gz")
+            download_corpus(f"{site}/gone.tar.gz", tmp_path / "an4", "AN4")
+        download_corpus(f"{site}/an4.tar.gz", tmp_path / "an4", "AN4")
         server.shutdown()
     sets = prepared(tmp_path / "an4")
     assert speakers(sets) == {"train": ["a", "c"], "valid": ["b"], "test": ["d"]}

@@ -9,9 +9,9 @@ import pytest
 from corpora import save
 from dummies import say
 
+from espnet_speechgpt.corpus.columns import parse_columns
 from espnet_speechgpt.corpus.layouts.common import Choices
 from espnet_speechgpt.corpus.layouts.reading import read_corpus
-from espnet_speechgpt.corpus.lists import parse_columns
 
 TEXTS = ["नमस्ते, दुनिया", 'he said "go"; then left', "a|b", "こんにちは\u3000世界", "x\u2028y", "007"]
 
@@ -73,6 +73,15 @@ def test_every_way_of_saving_a_list_gives_the_same_corpus(read, tmp_path, seed):
         ("a|one, two\n", "", {"text": "one, two"}),
         ('path,text\na.wav,"one\r\ntwo"\n', "", {"text": "one two"}),
         ('path\ttext\na.wav\t"Go," he said\n', "", {"text": '"Go," he said'}),
+        ('path\ttext\na.wav\t"one\ntwo"\n', "", {"text": "one two"}),
+        ("a one, two\n", "", {"text": "one, two"}),
+        ('( a "one" )\n', "", {"text": "one"}),
+        ("a|Send a letter, text, or call.\n", "", {"text": "Send a letter, text, or call."}),
+        ("path,raw_text,normalized_text\na,1,one\n", "", {"text": "one"}),
+        ("path,text,age,is_wrong\na.wav,one,30,\n", "", {"text": "one"}),
+        ("path,text,channel\na.wav,one,right\n", "", {"times": "0.0 -1 1"}),
+        ("path,text\n/other/machine/a.wav,one\n", "", {"text": "one"}),
+        ('{"audio": "a.wav", "text": NaN}', "", {"text": ""}),
         ("path\na.wav\n", "", {"text": ""}),
         ("path,age\na.wav,30\n", "text=", {"text": ""}),
         ("Datei;Satz\na.wav;eins\n", "audio=Datei,text=Satz", {"text": "eins"}),
@@ -93,7 +102,12 @@ def test_other_forms(read, content, columns, fields):
     [
         ("path,text\na.wav,one, two\n", "csv:2: the row has 3 cells"),
         ('path,text\na.wav,"one\né,two\n', "csv:2: a quotation mark is unmatched"),
-        ('path\ttext\na.wav\t"one\ntwo"\n', "csv:3: the row has 1 cells"),
+        ("path\ttext\na.wav\tone\ntwo\n", "csv:3: the row has 1 cells"),
+        ("path\ttext\tage\né\tone\t\na.wav\tone\ttwo\t\n", "csv:3: the row has 4 cells"),
+        ("path,text,is_wrong\né,one,\na.wav,two,yes\n", "csv:3: what is the column 'is_wrong'"),
+        ("path,text,start_ms\na.wav,one,50\n", "--ignore start_ms"),
+        ("a 0.0 0.1 one\n", "csv:1: the text starts with times"),
+        ("path,text,channel\na.wav,one,caller\n", "the channel must be a number"),
         ("path,text\na.wav,one\n\na.wav,two\n", "csv:4: the id 'wavs/a.wav' appears twice"),
         ("path,text\n,one\n", "csv:2: the row names no audio"),
         ("path,words\na.wav,one\n", "csv:1: which of .* is the transcript"),
@@ -124,10 +138,11 @@ def test_lists_named_after_splits(read, caplog):
     assert [entry.split for entry in entries] == ["train", "valid"]
     assert "left out 1 audio files that no list names" in caplog.text
     with pytest.raises(ValueError, match="could each be the list"):
-        read("", "old.csv")
+        read("path,text\né,two\n", "old.csv")
 
 
-@pytest.mark.parametrize("name", ["list.xlsx", "transcripts.txt", "manifest.json", "text"])
-def test_what_may_hold_transcripts_is_not_passed_over(read, name):
-    with pytest.raises(ValueError, match=f"{name} may hold transcripts"):
-        read(b"a one", name)
+@pytest.mark.parametrize("name", ["list.xlsx", "a.eaf", "notes.txt", "words.json", "text"])
+def test_what_may_hold_transcripts_is_not_passed_over(read, tmp_path, name):
+    with pytest.raises(ValueError, match=f"{name} may hold transcripts.*--ignore {name}"):
+        read('{"what": "one"}', name)
+    assert len(list(read_corpus(tmp_path, None, Choices(ignored=[name])))) == 3

@@ -52,7 +52,9 @@ def test_results_come_from_the_packed_model(recipe):
 def test_each_lm_stage_starts_from_the_last(recipe):
     for start, stage in (("backbone", "lm1"), ("lm1", "lm2"), ("lm2", "lm3")):
         config = read_yaml(recipe.one(f"exp/{stage}-*/config.yaml"))
-        assert config["backbone"] == str(recipe.one(f"exp/{start}-*/model"))
+        assert config["backbone"].endswith(
+            str(recipe.one(f"exp/{start}-*/model").relative_to(recipe.folder))
+        )
 
 
 def test_a_rerun_makes_nothing(copy, caplog):
@@ -93,9 +95,9 @@ def test_a_changed_transcript_is_never_met_by_stale_tokens(copy, retrained, caps
     assert "run stage 8 first" in capsys.readouterr().err
 
 
-def test_audio_that_moved_retrains_nothing_but_other_audio_does(recipe, copy, retrained):
+def test_audio_that_moved_retrains_nothing_but_other_audio_does(copy, retrained):
     table = copy.data / "train/wav.scp"
-    table.write_text(table.read_text().replace(str(recipe.folder), str(copy.folder)))
+    table.write_text(re.sub("/.*/data/", f"{copy.data}/", table.read_text()))
     copy.run("--stop_stage", "2")
     assert retrained() == set()
     shutil.copy(copy.data / "train/1.wav", copy.data / "train/0.wav")
@@ -249,7 +251,7 @@ def test_unreadable_test_audio_counts_as_deletions(copy, in_process):
         (["--lm2_config", "gone.yaml"], "gone.yaml: No such file"),
         (["--test_sets", "gone"], "wav.scp: No such file"),
         (["--tokens_args", "--lm2 length=8", "--stop_stage", "8"], "raise lm2.length"),
-        (["--lm3_args", "--max_steps 0"], "max_steps: Input should be greater than 0 (see "),
+        (["--lm3_args", "--max_steps 0"], "max_steps: Input should be greater than 0"),
     ],
 )
 def test_mistakes_are_named(copy, capsys, options, cause):

@@ -342,7 +342,7 @@ def test_an_adapter_from_another_process_gives_the_packed_models_logits(recipe):
         ({"lm_conf": {"lora": {"targets": ["lm_head"]}}}, "can't adapt"),
         ({"lm_conf": {"base_bits": 8}}, "base_bits needs lora"),
         ({"lm_conf": {"lora": {}, "base_bits": 16}}, "must be 8 or 4"),
-        ({"parallelism": "zero"}, "parallelism: .*'ddp' or 'fsdp'"),
+        ({"parallelism": "zero"}, "parallelism: .*'fsdp' or 'hsdp'"),
         ({"ngpu": 2}, "start this with torchrun"),
         ({"optim_conf": {"lr": 1e30}, "precision": "float32"}, "not finite"),
     ],

@@ -43,6 +43,6 @@ if [ "$torch" != default ]; then
     options+=(--torch-backend "$torch" --reinstall-package torch --reinstall-package torchaudio)
     grep -Ev '^(cuda|nvidia)-' "$tools/constraints.txt" >"$venv/constraints.txt" # those are CUDA 13's
 fi
-(cd "$tools/.." && "$uv" pip install "${options[@]}" --editable ".[bitsandbytes,piper,serve,dev]")
+(cd "$tools/.." && "$uv" pip install "${options[@]}" --editable ".[bitsandbytes,lhotse,piper,serve,dev]")
 echo "$torch" >"$venv/torch-build"
 echo "$wanted" >"$venv/built-from"

@@ -1,5 +1,9 @@
 """A stage's result: a folder named after what it was made from."""
 
+import glob
+import json
+import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +14,10 @@ from typing import Any
 from espnet_speechgpt.artefacts.atomic import PARTIAL, naming_a_full_disk, sync
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
 from espnet_speechgpt.artefacts.versioned import write_versioned
+from espnet_speechgpt.settings import changed
 
 FORMAT_VERSION = 1
+_IS_HASH = re.compile("[0-9a-f]{10}")  # of data, or of an earlier result
 
 
 @dataclass(frozen=True)
@@ -41,9 +47,25 @@ class Artefact:
         if not self.done:
             raise ValueError(
                 f"{self.parent / self.name} has not been made from the current data and "
-                f"settings: run stage {self.stage} first"
+                f"settings{self.differences()}: run stage {self.stage} first"
             )
         return self.path
+
+    def differences(self) -> str:
+        """How it differs from the latest result of its name, in brackets. Without one, nothing."""
+        paths = self.parent.glob(f"{glob.escape(self.name)}-{'[0-9a-f]' * 10}/record.json")
+        if not (latest := max(paths, key=os.path.getmtime, default=None)):
+            return ""
+        record, now = (
+            json.loads(latest.read_bytes()),
+            json.loads(json.dumps(self.made_from, default=str)),
+        )
+        changes = [
+            name if _IS_HASH.search(f"{old} {new}") else f"{name} is {new}, not {old}"
+            for name, old, new in changed(record.get("made_from", {}), now)
+        ]
+        shown = "; ".join(change[:80] for change in changes[:4]) or "the stage's version"
+        return f" (it differs from {latest.parent.name} in: {shown})"
 
     @contextmanager
     def building(self, resume: bool = False) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """Downloads into the user's cache."""
 
 import logging
+import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +43,19 @@ def downloading(url: str) -> Iterator[Path]:
                 cause = f"{error.response.status_code} {error.response.reason}"
             raise ValueError(f"can't download {without_secrets(url)}: {cause}") from None
         yield path
+
+
+def download_corpus(url: str, folder: Path, variable: str) -> None:
+    """Unpack a tar file's one folder as `folder`. `variable` is how a user names a copy instead."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as unpacked:
+        try:
+            with downloading(url) as path, tarfile.open(path) as archive:
+                archive.extractall(unpacked, filter="data")
+        except (ValueError, EOFError, OSError, tarfile.TarError) as error:
+            raise ValueError(f"{error}: set {variable} to a copy of the corpus") from None
+        (top,) = Path(unpacked).iterdir()
+        top.rename(folder)
 
 
 def local_file(name: str) -> Path:

@@ -24,7 +24,9 @@ def main(words: list[str]) -> None:
 
         recordings = read_table(options.datadir / "test/wav.scp")
         id, question = next(iter(recordings.items()))
-        model, answer = (options.expdir.resolve() / name for name in ("model", "answer.wav"))
+        model, answer = (
+            options.expdir.resolve() / options.tag / name for name in ("model", "answer.wav")
+        )
         if given := Reuse(options).model:
             model = given.path
         device = "auto" if options.ngpu else "cpu"  # a cluster's login node has no GPU

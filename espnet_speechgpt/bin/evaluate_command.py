@@ -60,6 +60,7 @@ def evaluate(args: argparse.Namespace) -> None:
         raise ValueError("--backbone trains new connections, which is for a recipe's run.sh")
     ModelFolder(locate(args.model))  # a recipe would train the parts that it lacks
     options.skip_stages += range(3, 13)
+    stage.check_run(options)
     stage.run_stages(options)
     if args.json:
-        print(json.dumps(json.loads((args.output / "results.json").read_bytes())))
+        print(json.dumps(json.loads((args.output / options.tag / "results.json").read_bytes())))

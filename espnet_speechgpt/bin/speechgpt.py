@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import os
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -14,12 +16,15 @@ from espnet_speechgpt.bin import (
     data_commands,
     evaluate_command,
     interactive,
+    run_commands,
     serve_command,
+    transcribe_command,
     zoo_commands,
 )
 from espnet_speechgpt.bin.errors import OneLineParser, user_facing
 from espnet_speechgpt.bin.parsing import add_settings, given_settings
 from espnet_speechgpt.corpus.audio import WRITTEN_FORMATS
+from espnet_speechgpt.corpus.text import read_lines
 from espnet_speechgpt.engine.reply import Reply, final_replies
 from espnet_speechgpt.errors import complain
 from espnet_speechgpt.zoo.manifest import Sampling
@@ -36,7 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
     common.add_argument("--backbone", help="another LLM, to put behind the model's speech layers")
     common.add_argument("--json", action="store_true", help="print one JSON object per input")
     common.add_argument("--voice", help="one of the model's voices")
-    common.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    common.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     common.add_argument("--precision", choices=("auto", "float32", "bfloat16", "float16", "int8"))
     add_settings(common, Sampling)
 
@@ -55,10 +60,13 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--reply", choices=("speech", "text"), default="speech")
     sub.add_argument("-o", "--output", type=Path, help="default: reply.wav, or the next free name")
     sub.add_argument("--player", help="a command that plays a WAV stream, such as 'aplay -q'")
-    for each, meaning in (transcribe, "write speech down"), (units, "print units and durations"):
-        command(each.__name__, partial(_each_file, each), meaning).add_argument("files", nargs="+")
+    sub = command("transcribe", transcribe, "write speech down")
+    sub.add_argument("files", nargs="+", help="recordings; or a folder, wav.scp or data directory")
+    sub.add_argument("-o", "--output", dest="table", type=Path, help="a file for a Kaldi `text`")
+    sub = command("units", partial(_each_file, units), "print units and durations")
+    sub.add_argument("files", nargs="+")
     for name, run, source, meaning in (
-        ("synthesize", synthesize, "text", "speak a text"),
+        ("synthesize", synthesize, "text", "speak a text, or the text in a file"),
         ("resynthesize", resynthesize, "audio", "turn speech into units and back"),
         ("continue", continue_speech, "audio", "go on from where a recording ends"),
     ):
@@ -68,6 +76,7 @@ def build_parser() -> argparse.ArgumentParser:
     serve_command.add_command(commands, common)
     evaluate_command.add_command(commands)
     data_commands.add_commands(commands)
+    run_commands.add_commands(commands)
     zoo_commands.add_commands(commands)
     return parser
 
@@ -93,7 +102,14 @@ def chat(model: "SpeechGPT", args: argparse.Namespace) -> None:
         ask(args.text, args.audio, args.output)
 
 
-def transcribe(model: "SpeechGPT", args: argparse.Namespace, path: str) -> None:
+def transcribe(model: "SpeechGPT", args: argparse.Namespace) -> None:
+    if args.table or any(map(transcribe_command.is_corpus, args.files)):
+        transcribe_command.write_text(model, args)
+    else:
+        _each_file(_transcribe_file, model, args)
+
+
+def _transcribe_file(model: "SpeechGPT", args: argparse.Namespace, path: str) -> None:
     reply = model.transcribe(path, **args.sampling)
     _show(args, {"path": path, "text": reply.text}, _labelled(args, path, reply), reply)
 
@@ -105,7 +121,12 @@ def units(model: "SpeechGPT", args: argparse.Namespace, path: str) -> None:
 
 
 def synthesize(model: "SpeechGPT", args: argparse.Namespace) -> None:
-    _save(args, {"text": args.text}, model.synthesize(args.text, args.voice, **args.sampling))
+    text = args.text
+    # A word that merely is a file's name too, such as `test`, is said as it is.
+    is_file = re.search(r"[./]\w", text) and os.path.isfile(text)  # noqa: PTH113  # never raises
+    if is_file or re.fullmatch(r"\S+\.txt", text):
+        text = "\n".join(line for _, line in read_lines(Path(text)))
+    _save(args, {"text": text}, model.synthesize(text, args.voice, **args.sampling))
 
 
 def resynthesize(model: "SpeechGPT", args: argparse.Namespace) -> None:

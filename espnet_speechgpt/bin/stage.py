@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from espnet_speechgpt.bin.errors import OneLineParser, user_facing
 from espnet_speechgpt.recipe.options import add_options, parse
-from espnet_speechgpt.recipe.running import STAGES, is_selected, lock_run, run_stage
+from espnet_speechgpt.recipe.running import STAGES, check_run, is_selected, lock_run, run_stage
 
 
 def parse_options(words: list[str]) -> argparse.Namespace:
@@ -50,6 +50,8 @@ def _become_script(options: argparse.Namespace) -> None:
 def main(words: list[str] | None = None) -> None:
     options = parse_options(sys.argv[1:] if words is None else words)
     with user_facing():
+        if not options.only:
+            check_run(options)
         (_become_script if options.then else run_stages)(options)
 
 

@@ -5,6 +5,7 @@ import math
 import os
 import reprlib
 import subprocess
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -30,13 +31,15 @@ WRITTEN_FORMATS = {  # libsndfile's format and coding
     ".ogg": ("OGG", "VORBIS"),
     ".opus": ("OGG", "OPUS"),
 }
+# With no protocol allowed, a playlist can't make FFmpeg open other files or hosts.
+NO_PROTOCOLS = {"protocol_whitelist": "none"}
 # For telling audio from other files by name. Decoding itself goes by the contents.
 AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".mp3", ".opus", ".ogg", ".oga", ".m4a", ".mp4", ".aac", ".webm", ".sph"),
     *(".aif", ".aiff", ".au", ".caf", ".wma", ".amr", ".3gp", ".mka", ".mkv", ".mov"),
 )
 
-type Audio = str | os.PathLike[str] | tuple[ArrayLike, int]
+type Audio = str | os.PathLike[str] | tuple[ArrayLike, int] | Mapping[str, Any]
 
 
 class NoSpeech(ValueError):
@@ -47,25 +50,39 @@ class TooLong(ValueError):
     """The audio lasts longer than the caller takes."""
 
 
-def load_audio(audio: Audio) -> np.ndarray:
-    """Read a path, or convert `(samples, rate)`."""
+def load_audio(audio: Audio, channel: int | None = None) -> np.ndarray:
+    """Read a path, or convert `(samples, rate)` or an audio cell of Hugging Face's datasets."""
+    if decode := getattr(audio, "get_all_samples", None):  # what they give in place of a dict
+        decoded = decode()
+        return _convert(decoded.data, decoded.sample_rate)
+    if isinstance(audio, Mapping):
+        if audio.get("array") is not None:
+            return _convert(audio["array"], audio.get("sampling_rate"))
+        if isinstance(data := audio.get("bytes"), bytes):
+            return decode_audio(io.BytesIO(data), audio.get("path") or "audio")
+        audio = audio.get("path") or audio
     if isinstance(audio, tuple) and len(audio) == 2:
         return _convert(*audio)
     if not isinstance(audio, str | os.PathLike):
         raise ValueError(f"audio must be a path or (samples, rate), not {type(audio).__name__}")
     try:
         with Path(audio).open("rb") as file:
-            return decode_audio(file, str(audio))
+            return decode_audio(file, str(audio), channel=channel)
     except OSError as error:
         raise ValueError(f"{audio}: {error.strerror}") from None
 
 
-def decode_audio(file: BinaryIO, name: str, max_seconds: float = math.inf) -> np.ndarray:
-    """Decode a file of any format. It stops at `max_seconds`, as a small file can hold hours."""
+def decode_audio(
+    file: BinaryIO, name: str, max_seconds: float = math.inf, channel: int | None = None
+) -> np.ndarray:
+    """Decode a file of any format. It stops at `max_seconds`, as a small file can hold hours.
+
+    It mixes the channels, unless one is chosen, from 0.
+    """
     if not file.read(1):
         raise NoSpeech(f"{name}: the file is empty")
     try:
-        samples, signs = _decode(file, name, max_seconds, 1)
+        samples, signs = _decode(file, name, max_seconds, 1, channel)
         if (signs < 0).any():
             samples, _ = _decode(file, name, max_seconds, signs)
     except av.FFmpegError as error:
@@ -73,24 +90,27 @@ def decode_audio(file: BinaryIO, name: str, max_seconds: float = math.inf) -> np
     return _at_full_scale(checked(samples, name))
 
 
-def run_for_audio(command: str, text: str = "") -> np.ndarray:
+def run_for_audio(command: str, text: str = "", channel: int | None = None) -> np.ndarray:
     """Decode what a bash command prints. `text` is its standard input."""
     words = ["bash", "-o", "pipefail", "-c", command]
     result = subprocess.run(words, input=text.encode(), capture_output=True)
     if result.returncode != 0:
         said = " ".join(result.stderr.decode(errors="replace").split())[-300:]
         raise ValueError(f"`{command}` exited with status {result.returncode}: {said}")
-    return decode_audio(io.BytesIO(result.stdout), f"`{command}`")
+    return decode_audio(io.BytesIO(result.stdout), f"`{command}`", channel=channel)
 
 
 def _decode(
-    file: BinaryIO, name: str, max_seconds: float, signs: np.ndarray | int
+    file: BinaryIO,
+    name: str,
+    max_seconds: float,
+    signs: np.ndarray | int,
+    channel: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return (the mean of the channels, each times its sign; the signs that they should have)."""
     blocks, products, seconds = [np.zeros(0, np.float32)], np.zeros((1, 1)), 0.0
     file.seek(0)
-    # With no protocol allowed, a playlist can't make FFmpeg open other files or hosts.
-    with av.open(file, "r", container_options={"protocol_whitelist": "none"}) as container:
+    with av.open(file, "r", container_options=NO_PROTOCOLS) as container:
         if not container.streams.audio:
             raise ValueError(f"{name}: the file has no audio track")
         to_float, resampler = av.AudioResampler(format="flt"), None
@@ -100,7 +120,13 @@ def _decode(
                     raise TooLong(f"{name}: longer than {max_seconds:g} seconds")
                 resampler = resampler or soxr.ResampleStream(frame.sample_rate, SAMPLE_RATE, 1)
                 channels = frame.to_ndarray().reshape(frame.samples, -1)
-                if channels.shape[1] > 1:
+                if channel is not None:
+                    if channel >= max(2, count := channels.shape[1]):  # mono may be called 1
+                        raise ValueError(
+                            f"{name}: its {count} channel(s) count from 0, so none is {channel}"
+                        )
+                    channels = channels[:, [min(channel, count - 1)]]
+                elif channels.shape[1] > 1:
                     products, channels = products + _products(channels), channels * signs
                 blocks.append(resampler.resample_chunk(channels.mean(axis=1)))
         if resampler:

@@ -1,15 +1,24 @@
 """Opening a corpus's audio: each entry is kept, cut into pieces, or rejected with its reason."""
 
+import io
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from espnet_speechgpt.corpus import archive
-from espnet_speechgpt.corpus.audio import SAMPLE_RATE, checked, load_audio, run_for_audio
+from espnet_speechgpt.corpus.audio import (
+    SAMPLE_RATE,
+    checked,
+    decode_audio,
+    load_audio,
+    run_for_audio,
+)
+from espnet_speechgpt.corpus.containers import is_container, read_embedded
 from espnet_speechgpt.corpus.entry import Entry
 from espnet_speechgpt.corpus.pauses import long_pieces
 from espnet_speechgpt.corpus.sorting import SortedRows
@@ -66,34 +75,46 @@ def by_recording(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
 
 
 def examine(recording: list[Entry], limits: DurationLimits) -> Iterator[Clip | Rejection]:
-    try:
-        samples = _decode(recording[0].source)
-    except ValueError as error:
-        yield from (Rejection(entry.id, "unreadable audio", str(error)) for entry in recording)
-        return
-    for entry in recording:
+    for channel, entries in groupby(sorted(recording, key=_channel), _channel):
         try:
-            utterance = _cut(samples, entry.times) if entry.times else samples
+            samples = _decode(recording[0].source, channel)
         except ValueError as error:
-            yield Rejection(entry.id, "bad segment", str(error))
-        else:
-            yield from _within(entry, utterance, limits)
+            yield from (Rejection(entry.id, "unreadable audio", str(error)) for entry in entries)
+            continue
+        for entry in entries:
+            try:
+                utterance = _cut(samples, entry.times) if entry.times else samples
+            except ValueError as error:
+                yield Rejection(entry.id, "bad segment", str(error))
+            else:
+                yield from _within(entry, utterance, limits)
 
 
-def _decode(source: str) -> np.ndarray:
+def _channel(entry: Entry) -> str:
+    return " ".join(entry.times.split()[2:])
+
+
+def _decode(source: str, named: str) -> np.ndarray:
     if not source:
         raise ValueError("wav.scp gives no audio for it")
+    if named and not named.isdecimal():
+        raise ValueError(f"after its times comes a channel's number, not {named!r}")
+    (path, number), channel = archive.split_location(source), int(named) if named else None
     if source.endswith("|"):
-        return run_for_audio(source.removesuffix("|").strip())
-    if archive.split_location(source)[1] is not None:
-        return archive.read_audio(source)
-    return load_audio(source)
+        return run_for_audio(source.removesuffix("|").strip(), channel=channel)
+    if number is None:
+        return load_audio(source, channel)
+    if is_container(path):
+        return decode_audio(io.BytesIO(read_embedded(Path(path), number)), source, channel=channel)
+    if named:
+        raise ValueError("a channel can't be chosen in a Kaldi archive")
+    return archive.read_audio(source)
 
 
 def _cut(samples: np.ndarray, times: str) -> np.ndarray:
     seconds = len(samples) / SAMPLE_RATE
     try:
-        start, end = map(float, times.split())
+        start, end = map(float, times.split()[:2])
     except ValueError:
         raise ValueError(f"expected `start end` in seconds, not {times!r}") from None
     if end == -1:  # Kaldi's way to say "to the end"

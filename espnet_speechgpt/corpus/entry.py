@@ -1,5 +1,6 @@
 """What every corpus reader yields."""
 
+import re
 from typing import NamedTuple
 
 TRAIN, VALID, TEST = "train", "valid", "test"
@@ -11,6 +12,12 @@ SPLIT_NAMES = {
 }
 
 
+def split_in(name: str) -> str | None:
+    """The split that a name such as `dev-clean` or `cuts_train.jsonl` speaks of."""
+    words = reversed(re.findall(r"[^\W\d_]+", name.lower()))
+    return next(filter(None, map(SPLIT_NAMES.get, words)), None)
+
+
 class Entry(NamedTuple):
     """One utterance, before its audio has been opened."""
 
@@ -18,6 +25,6 @@ class Entry(NamedTuple):
     source: str  # a `wav.scp` value: a path, `archive:offset`, or a command that ends in `|`
     speaker: str
     text: str = ""  # empty for unlabelled speech
-    times: str = ""  # `start end` in seconds; empty for the whole recording
+    times: str = ""  # `start end` in seconds, and any channel; empty for the whole recording
     split: str = TRAIN
     place: str = ""  # the file and line that list it

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from espnet_speechgpt.artefacts.fingerprint import LENGTH, file_stamp, fingerprint
@@ -14,8 +15,10 @@ from espnet_speechgpt.corpus.entry import Entry
 from espnet_speechgpt.corpus.sorting import SortedRows
 from espnet_speechgpt.corpus.tables import (
     join_sorted,
+    numbered_rows,
     optional_table,
     sorted_table,
+    sorted_uniquely,
     stream_table,
     write_table,
 )
@@ -35,9 +38,14 @@ def read_directory(folder: Path) -> Iterator[Entry]:
 
 
 def with_speakers[T](rows: Iterable[tuple[str, T]], folder: Path) -> Iterator[tuple[str, T, str]]:
-    path = folder / "utt2spk"
+    path, inverse = folder / "utt2spk", folder / "spk2utt"
+    if inverse.exists() and not path.exists():
+        path, listed = inverse, numbered_rows(inverse)
+        table = sorted_uniquely((id, (at, s)) for s, (at, ids) in listed for id in ids.split())
+    else:
+        table = optional_table(path)
     unlisted = "" if path.exists() and any(stream_table(path)) else DEFAULT_SPEAKER
-    for id, row, speaker in join_sorted(rows, optional_table(path)):
+    for id, row, speaker in join_sorted(rows, table):
         yield id, row, speaker or unlisted
 
 
@@ -68,6 +76,10 @@ def resolve(source: str, folder: Path) -> str:
 def write_directory(folder: Path, entries: Callable[[], Iterable[Entry]]) -> None:
     """Write a data directory. Each call of `entries` must give them all, in order of id."""
     write_table(folder / "utt2spk", ((e.id, e.speaker) for e in entries()))
+    by_speaker = groupby(
+        SortedRows((e.speaker, e.id) for e in entries() if e.speaker), itemgetter(0)
+    )
+    write_table(folder / "spk2utt", ((s, " ".join(id for _, id in ids)) for s, ids in by_speaker))
     write_table(folder / "text", ((e.id, e.text) for e in entries() if e.text))
     if not any(entry.times for entry in entries()):
         write_table(folder / "wav.scp", ((e.id, e.source) for e in entries()))

@@ -11,6 +11,15 @@ from huggingface_hub import hf_hub_download
 from espnet_speechgpt.corpus.audio import load_audio
 
 _PHONE = re.compile(r"[ˈˌ]?\w[ː\u0300-\u036f]*")  # a sound, with its stress and its length
+VOICES = "rhasspy/piper-voices"
+
+
+def voice_file(voice: str) -> str:
+    """Where a voice's model is in `VOICES`."""
+    if voice.count("-") != 2:
+        raise ValueError(f"{voice!r} is not a Piper voice's name, such as en_US-john-medium")
+    locale, name, quality = voice.split("-")
+    return f"{locale.split('_')[0]}/{locale}/{name}/{quality}/{voice}.onnx"
 
 
 class PiperSpeaker:
@@ -26,13 +35,8 @@ class PiperSpeaker:
             import piper_tts
         except ImportError:
             raise ValueError("making speech needs Piper: pip install piper-tts") from None
-        if voice.count("-") != 2:
-            raise ValueError(f"{voice!r} is not a Piper voice's name, such as en_US-john-medium")
-        locale, name, quality = voice.split("-")
-        stem = f"{locale.split('_')[0]}/{locale}/{name}/{quality}/{voice}.onnx"
-        model, config = [
-            hf_hub_download("rhasspy/piper-voices", stem + end) for end in ("", ".json")
-        ]
+        stem = voice_file(voice)
+        model, config = (hf_hub_download(VOICES, stem + end) for end in ("", ".json"))
         onnxruntime.disable_telemetry_events()
         onnxruntime.set_seed(seed)  # read when a model is loaded
         options = onnxruntime.SessionOptions()

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from espnet_speechgpt.artefacts.atomic import atomic_file
-from espnet_speechgpt.corpus.text import check_decoded, open_text
+from espnet_speechgpt.corpus.containers import TABLE_SUFFIXES, table_records
+from espnet_speechgpt.corpus.text import check_decoded, open_text, suffix_of
 
 CHUNK = 1 << 20  # characters read at once
 MAX_RECORD = 1 << 25
@@ -18,8 +19,12 @@ _decode = json.JSONDecoder().raw_decode
 def read_records(path: Path, under: str | None = None) -> Iterator[tuple[int, Any]]:
     """Yield each record with the line that it starts on.
 
-    With `under`, the file is one object, and the records are its array of that name.
+    With `under`, the file is one object, and the records are its array of that name. In a Parquet
+    or Arrow file, they are the rows.
     """
+    if suffix_of(path) in TABLE_SUFFIXES:
+        yield from enumerate(table_records(path), 1)
+        return
     with open_text(path) as file:
         window = _Window(file, path)
         if under:

@@ -16,6 +16,7 @@ from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID, Entry
 from espnet_speechgpt.corpus.kaldi import write_directory
 from espnet_speechgpt.corpus.sorting import SortedRows
 
+VERSION = 2  # of what `prepare` and `prepare-dialogues` write
 HELD_OUT_SHARE = 0.05  # of the training utterances, for each split that is made
 MAX_HELD_OUT = 2000
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ def write_splits(
 
 def link_prepared(link: Path, made_from: dict[str, Any], fill: Callable[[Path], None]) -> None:
     """Point `link` at a folder in `prepared/` beside it, which is filled unless it is there."""
-    prepared = Artefact(link.parent / "prepared", link.name, 1, made_from)
+    prepared = Artefact(link.parent / "prepared", link.name, 1, made_from, VERSION)
     if not prepared.done:
         with prepared.building() as folder:
             fill(folder)

@@ -1,16 +1,23 @@
 """Reading users' text files, which are UTF-8."""
 
+import gzip
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
 def open_text(path: Path) -> TextIO:
     """Open as UTF-8, letting other bytes pass, so that `check_decoded` can give their line."""
-    return path.open(encoding="utf-8-sig", errors="surrogateescape")
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
+
+
+def suffix_of(path: Path) -> str:
+    """A file's extension in lower case, before any `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def check_decoded(text: str, path: Path, first_line: int) -> None:

@@ -21,3 +21,10 @@ def count_words(text: str) -> int:
     """A Chinese or Japanese character counts as a word, and so do four of Thai or the like."""
     text = _ALPHABETIC_RUN.sub(lambda run: " x " * math.ceil(len(run[0]) / CHARACTERS_A_WORD), text)
     return sum(any(map(str.isalnum, word)) for word in _IDEOGRAPH.sub(" x ", text).split())
+
+
+def characters(text: str) -> list[str]:
+    return list("".join(text.split()))
+
+
+METRICS = {"wer": split_words, "cer": characters}  # what each error rate counts

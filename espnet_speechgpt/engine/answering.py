@@ -81,7 +81,9 @@ class _Answer(Answer):
 
     def _ask(self, task: Task, prompt: list[Span]) -> Iterator[Event]:
         """Set `request`, with as much of the history as fits."""
-        engine, request, sampling = self._engine, Request(task, prompt), self._sampling
+        engine, sampling = self._engine, self._sampling
+        system = self._question.system if engine.manifest.takes_system else None
+        request = Request(task, prompt, system=system)
         engine.require(task)
         template = engine.decoder.template
         spare = engine.decoder.context(sampling) - len(template.prompt(request))

@@ -120,7 +120,7 @@ class Conversation:
 
 
 def checked_system(engine: Engine, system: str | None) -> str | None:
-    if system is not None and not engine.folder.frozen:
+    if system is not None and not engine.manifest.takes_system:
         raise ValueError(
             "this model was trained in the paper's way, with one system prompt, and takes no other"
         )

@@ -1,13 +1,15 @@
 """The class that users call."""
 
 import os
-from typing import Any, Literal, Self
+from itertools import batched
+from typing import Any, Literal, Self, overload
 
 from espnet_speechgpt.corpus.audio import Audio, load_audio
 from espnet_speechgpt.devices import pick_device
 from espnet_speechgpt.engine.conversation import Conversation, checked_text
 from espnet_speechgpt.engine.engine import Engine
 from espnet_speechgpt.engine.reply import Reply
+from espnet_speechgpt.engine.scheduler import BATCH_SIZE
 from espnet_speechgpt.engine.synthesis import continue_speech, resynthesize, synthesize
 from espnet_speechgpt.engine.transcription import transcribe
 from espnet_speechgpt.tokenizer.interface import Units
@@ -18,8 +20,8 @@ from espnet_speechgpt.zoo.folder import ModelFolder
 class SpeechGPT:
     """A model that listens and talks.
 
-    Audio is a path or `(samples, rate)`. `**sampling` takes the fields of `Sampling`, such as
-    `seed` and `temperature`; the model holds their defaults.
+    Audio is a path, `(samples, rate)` or an audio cell of Hugging Face's datasets. `**sampling`
+    takes the fields of `Sampling`, such as `seed`; the model holds their defaults.
     """
 
     def __init__(
@@ -29,7 +31,7 @@ class SpeechGPT:
         precision: str | None = None,
         backbone: str | None = None,
     ) -> None:
-        """`precision` is bfloat16 where the device has it, or else float32. Or `int8`, on a CPU.
+        """`precision` is float32, bfloat16, float16 (a GPU) or int8 (a CPU). The default is fast.
 
         `backbone` puts another LLM behind a model's speech layers.
         """
@@ -65,13 +67,35 @@ class SpeechGPT:
         """A conversation that keeps its turns. The arguments are its defaults."""
         return Conversation(self.engine, voice, system, **sampling)
 
-    def transcribe(self, audio: Audio, **sampling: Any) -> Reply:
-        settings = self._manifest.sampling_with(sampling)
-        return next(transcribe(self.engine, [load_audio(audio)], [None], settings))
+    @overload
+    def transcribe(self, audio: Audio, **sampling: Any) -> Reply: ...
+    @overload
+    def transcribe(self, audio: list[Audio], **sampling: Any) -> list[Reply]: ...
+    def transcribe(self, audio: Audio | list[Audio], **sampling: Any) -> Reply | list[Reply]:
+        """Given a list, it decodes them in batches, and returns a list."""
+        if not isinstance(audio, list):
+            return self.transcribe([audio], **sampling)[0]
+        settings, replies = self._manifest.sampling_with(sampling), list[Reply]()
+        for batch in batched(audio, BATCH_SIZE):
+            clips = list(map(load_audio, batch))
+            replies += transcribe(self.engine, clips, [None] * len(clips), settings)
+        return replies
 
-    def synthesize(self, text: str, voice: str | None = None, **sampling: Any) -> Reply:
+    @overload
+    def synthesize(self, text: str, voice: str | None = None, **sampling: Any) -> Reply: ...
+    @overload
+    def synthesize(
+        self, text: list[str], voice: str | None = None, **sampling: Any
+    ) -> list[Reply]: ...
+    def synthesize(
+        self, text: str | list[str], voice: str | None = None, **sampling: Any
+    ) -> Reply | list[Reply]:
+        """Given a list, it returns a list."""
+        if not isinstance(text, list):
+            return self.synthesize([text], voice, **sampling)[0]
         settings, speaker = self._manifest.sampling_with(sampling), self._folder.voice_index(voice)
-        return next(synthesize(self.engine, [checked_text(text)], [None], speaker, settings))
+        texts = list(map(checked_text, text))
+        return list(synthesize(self.engine, texts, [None] * len(texts), speaker, settings))
 
     def units(self, audio: Audio) -> Units:
         samples = load_audio(audio)  # before the encoder loads, so that a bad file fails quickly

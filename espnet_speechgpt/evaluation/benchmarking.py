@@ -15,7 +15,7 @@ from espnet_speechgpt.engine.engine import Engine
 from espnet_speechgpt.engine.question import Question
 from espnet_speechgpt.engine.reply import Reply, final_replies
 from espnet_speechgpt.engine.scheduler import BATCH_SIZE
-from espnet_speechgpt.engine.synthesis import Voice
+from espnet_speechgpt.engine.synthesis import Voice, synthesize
 from espnet_speechgpt.evaluation.benchmarks import Item, read_items
 from espnet_speechgpt.evaluation.settings import BenchmarkOrders
 from espnet_speechgpt.prompt.conversation import Task
@@ -44,9 +44,12 @@ class BenchmarkDecoder:
     def _answers(self, batches: list[Numbered]) -> Iterator[Line]:
         engine, manifest = self._engine, self._engine.manifest
         measures = [measure for measure, task in _NEEDS.items() if task in manifest.tasks]
-        if not measures:
+        if not measures and any(item.recordings for batch in batches for item in batch.values()):
             engine.require(Task.SPEECH_TO_TEXT)
         for batch in batches:
+            if not all(item.recordings for item in batch.values()):
+                yield from self._in_its_own_voice(batch)
+                continue
             asked = [Question(clip=load_audio(item.recordings["audio"])) for item in batch.values()]
             # A frozen LLM writes the same, whether or not its answer is spoken.
             for measure in measures[-1:] if manifest.frozen else measures:
@@ -62,21 +65,33 @@ class BenchmarkDecoder:
                         record = record | {"audio": f"{measure}/{number}.wav"}
                         reply.save(self._folder / record["audio"])
                     yield measure, number, record
-        for measure, each in self._with_and_before_lora("answer_typed", "answer_typed_before"):
+        engines = dict(self._with_and_before_lora("answer_typed", "answer_typed_before"))
+        engines |= {"answer_typed": engine} if Task.TEXT_TO_TEXT in manifest.tasks else {}
+        for measure, each in engines.items():
             for batch in batches:
                 typed = [Question(item.texts["question"]) for item in batch.values()]
-                if all("answer" in item.texts for item in batch.values()):
+                if all("answer" in item.texts or item.answers for item in batch.values()):
                     yield from (
                         (measure, n, record) for n, record, _ in self._asked(each, batch, typed)
                     )
+
+    def _in_its_own_voice(self, batch: Numbered) -> Iterator[Line]:
+        """Questions that nobody recorded. Its own speech is easier for it than a person's."""
+        engine, texts = self._engine, [item.texts["question"] for item in batch.values()]
+        if {Task.TTS, Task.SPEECH_TO_TEXT} <= set(engine.manifest.tasks):
+            voice, sampling = engine.folder.voice_index(None), engine.manifest.sampling
+            spoken = synthesize(engine, texts, [None] * len(texts), voice, sampling)
+            asked = self._asked(engine, batch, [Question(clip=reply.audio) for reply in spoken])
+            yield from (("answer_own_speech", number, record) for number, record, _ in asked)
 
     def _asked(
         self, engine: Engine, batch: Numbered, questions: list[Question], voice: Voice | None = None
     ) -> Iterator[tuple[int, dict, Reply]]:
         replies = final_replies(answer(engine, questions, voice, engine.manifest.sampling))
         for (number, item), reply in zip(batch.items(), replies, strict=True):
-            record = {"id": item.id, "question": item.texts["question"], "text": reply.text}
+            record: dict = {"id": item.id, "question": item.texts["question"], "text": reply.text}
             record |= {"contains": item.texts["answer"]} if "answer" in item.texts else {}
+            record |= {"answers": item.answers} if item.answers else {}
             yield (
                 number,
                 record | {"transcript": reply.transcript, "finish_reason": reply.finish_reason},

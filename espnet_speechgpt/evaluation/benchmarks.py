@@ -1,11 +1,15 @@
 """Sets that aren't data directories: spoken questions, pairs of recordings, and plain text."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from espnet_speechgpt.corpus.layouts.files import Files
 from espnet_speechgpt.corpus.lists import read_columns
+from espnet_speechgpt.corpus.numbers import base_language
 from espnet_speechgpt.corpus.text import read_lines
+from espnet_speechgpt.instruct.dialogues import read_dialogues
 
 type Kind = Literal["questions", "pairs", "text"]
 
@@ -25,13 +29,33 @@ class Item(NamedTuple):
     id: str
     texts: dict[str, str]  # by role
     recordings: dict[str, Path]
+    answers: Sequence[str] = ()  # any of which is right, as a whole
+
+
+def usual_questions(dialogues: Path | None, language: str | None) -> Path | None:
+    """Held-out dialogues, or else the package's model-written questions in this language."""
+    if dialogues and dialogues.stat().st_size:
+        return dialogues
+    path = Path(__file__).with_name("questions") / f"{base_language(language)}.tsv"
+    return path if path.exists() else None
 
 
 def read_items(kind: Kind, path: Path) -> list[Item]:
     if kind == "text":
         items = [Item(str(number), {"text": line}, {}) for number, line in read_lines(path)]
+    elif path.suffix == ".jsonl":  # a dialogue set's opening questions, with their whole answers
+        answers = defaultdict[str, dict[str, None]](dict)
+        for (question, answer), *_ in read_dialogues(path, skip_bad=True):
+            answers[question][answer] = None
+        items = [
+            Item(str(n), {"question": q}, {}, list(a))
+            for n, (q, a) in enumerate(answers.items(), 1)
+        ]
     else:
-        files, rows = Files(path.parent), read_columns(path, _COLUMNS[kind], optional=["answer"])
+        files, rows = (
+            Files(path.parent),
+            read_columns(path, _COLUMNS[kind], optional=["answer", "audio"]),
+        )
         items = [_item(row, number, path, files) for number, row in rows]
     if not items:
         raise ValueError(f"{path} has nothing to score")
@@ -44,4 +68,4 @@ def _item(row: dict[str, str], number: int, path: Path, files: Files) -> Item:
         if not (located := files.find(row[role], path.parent)):
             raise ValueError(f"{path}:{number}: can't find the recording {row[role]}")
         recordings[role] = Path(located)
-    return Item(" / ".join(row[role] for role in recordings), row, recordings)
+    return Item(" / ".join(row[role] for role in recordings) or str(number), row, recordings)

@@ -15,6 +15,7 @@ from transformers import (
 
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, locator
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
+from espnet_speechgpt.corpus.numbers import base_language
 from espnet_speechgpt.corpus.pauses import split_audio
 from espnet_speechgpt.devices import pick_device, pick_dtype
 from espnet_speechgpt.evaluation.settings import JudgeSettings
@@ -54,7 +55,9 @@ class Judge:
         config = self._model.generation_config
         config.max_length = None  # or transformers warns at each batch that our limit wins
         multilingual = getattr(config, "is_multilingual", False)
-        self._task = {"language": language, "task": "transcribe"} if multilingual else {}
+        self._task = (
+            {"language": base_language(language), "task": "transcribe"} if multilingual else {}
+        )
 
     def transcribe(self, clips: Sequence[np.ndarray]) -> list[str]:
         groups = [split_audio(clip, WINDOW_SECONDS) if len(clip) else [] for clip in clips]

@@ -6,18 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from espnet_speechgpt.corpus.words import split_words
-
 RESAMPLES, CONFIDENCE = 1000, 0.95
 
 type Parts = Sequence[tuple[float, float]]  # what each item adds above the line, and below it
-
-
-def characters(text: str) -> list[str]:
-    return list("".join(text.split()))
-
-
-METRICS = {"wer": split_words, "cer": characters}
 
 
 class Score(NamedTuple):
@@ -42,3 +33,15 @@ def ratio(parts: Parts) -> Score | None:
     sums = sums[sums[:, 1] > 0]
     tail = (1 - CONFIDENCE) / 2
     return Score(above / below, *np.quantile(sums[:, 0] / sums[:, 1], [tail, 1 - tail]))
+
+
+def difference(first: Parts, second: Parts) -> Score | None:
+    """The second ratio less the first, in percent, by a bootstrap that keeps the items paired."""
+    table, rng = np.array([first, second], float).reshape(2, -1, 2), np.random.default_rng(0)
+    if not table[..., 1].sum(1).all():
+        return None
+    size = table.shape[1]
+    draws = [table, *(table[:, rng.integers(size, size=size)] for _ in range(RESAMPLES))]
+    sums = np.array([sum for draw in draws if (sum := draw.sum(1))[:, 1].all()])
+    changes, tail = 100 * np.diff(sums[..., 0] / sums[..., 1])[:, 0], (1 - CONFIDENCE) / 2
+    return Score(*map(float, [changes[0], *np.quantile(changes[1:], [tail, 1 - tail])]))

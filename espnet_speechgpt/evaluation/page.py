@@ -30,6 +30,19 @@ _FIELDS = {
     "text": "wrote",
     "hypothesis": "the judge heard",
 }
+_TERMS = {
+    "WER, CER": "The words, or characters, that are wrong, missing or added, for each 100 that "
+    "were said. Lower is better.",
+    "the judge": "Whisper, which writes down the model's speech so that it can be scored. Its "
+    "errors on the real recordings are the best that synthesis can expect.",
+    "synthesis, resynthesis": "Speech made from text, and speech made again from a recording's "
+    "units. Errors in the second come from the units and the vocoder alone.",
+    "right answers": "Those that hold the expected words. A dialogue set's answer must be matched "
+    "whole, which suits only a closed set of answers.",
+    "perplexity": "How many choices the model hesitates between at each step. Lower is better.",
+    "cut short": "Replies that a length limit ended.",
+    "[low, high]": "A 95% interval, from drawing the test items again at random.",
+}
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; media-src data:"
 
 
@@ -43,7 +56,17 @@ def render(
     report: Report, sets: dict[str, SetFiles], trainings: dict[str, Path], num_units: int
 ) -> str:
     method = re.sub("`(.*?)`", r"<code>\1</code>", escape(report.method()))
-    body = ["<h1>Results</h1>", f"<p>{method}</p>"]
+    cards = [
+        f"<div><small>{escape(what)}</small><b>{escape(score)}</b><small>{escape(where)}</small></div>"
+        for what, score, where in report.headlines()
+    ]
+    body = ["<h1>Results</h1>", f'<div class="cards">{"".join(cards)}</div>']
+    body += [
+        f"<p>{what} is not measured: {escape(why)}.</p>" for what, why in report.unmeasured.items()
+    ]
+    terms = "".join(f"<dt>{term}</dt><dd>{meaning}</dd>" for term, meaning in _TERMS.items())
+    body += [f"<details><summary>What the terms mean</summary><dl>{terms}</dl></details>"]
+    body += ["<h2>All scores</h2>", f"<p>{method}</p>"]
     for name in report.sets:
         titles, *rows = ([escape(cell) for cell in row] for row in report.table(name))
         body += [f"<h3>{escape(name)}</h3>", _table(titles, rows, "scores")]
@@ -76,7 +99,13 @@ def _section(title: str, note: str, content: str) -> list[str]:
 
 def _table(titles: Sequence[str], rows: Iterable[Sequence[str]], kind: str = "") -> str:
     lines = ["".join(f"<th>{title}</th>" for title in titles)]
-    lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
+    lines += [
+        "".join(
+            f'<td data-title="{escape(title)}">{cell}</td>'
+            for title, cell in zip(titles, row, strict=True)
+        )
+        for row in rows
+    ]
     cells = "".join(f"<tr>{line}</tr>" for line in lines)
     return f'<div class="wide"><table class="{kind}">{cells}</table></div>'
 
@@ -103,10 +132,10 @@ def _training_charts(trainings: dict[str, Path]) -> Iterator[tuple[str, str]]:
         losses: dict[str, dict[str, Curve]] = {}
         for tag in events.Tags()["scalars"]:
             part, loss = tag.split("/")
-            if loss.startswith("loss"):
+            if loss.startswith("loss") or loss == "cer":
                 losses.setdefault(loss, {})[part] = [(e.step, e.value) for e in events.Scalars(tag)]
         # A model's whole loss, or else the parts of a GAN's that tell how good it is.
-        for loss in ["loss"] if "loss" in losses else ("loss_mel", "loss_duration"):
+        for loss in ("loss", "cer") if "loss" in losses else ("loss_mel", "loss_duration"):
             title = f"{name}: {loss.removeprefix('loss_')}"
             yield title, curves(losses.get(loss, {}), "step", logarithmic=True)
 
@@ -144,7 +173,11 @@ def _texts(record: Record) -> str:
     skipped = {"reference"} if "question" in record else set()
     skipped |= {"text"} if "audio" in record and "question" not in record else set()
     skipped |= set() if "audio" in record else {"hypothesis"}
-    lines = []
+    lines = [
+        f"<small>before: {role}</small> <bdi>{escape(text)}</bdi>"
+        for turn in record.get("history", [])
+        for role, text in zip(("asked", "answered"), turn, strict=True)
+    ]
     for field, label in _FIELDS.items():
         if field in record and field not in skipped:
             value = " / ".join(record[field]) if field == "answers" else record[field] or ""

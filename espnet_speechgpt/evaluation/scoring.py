@@ -13,8 +13,9 @@ import soundfile
 
 from espnet_speechgpt.cluster.progress import PROGRESS, Progress
 from espnet_speechgpt.corpus.records import write_records
+from espnet_speechgpt.corpus.words import METRICS
 from espnet_speechgpt.evaluation.comparing import Comparer
-from espnet_speechgpt.evaluation.metrics import METRICS, Parts, edits, ratio
+from espnet_speechgpt.evaluation.metrics import Parts, edits, ratio
 from espnet_speechgpt.evaluation.report import SCORES
 
 if TYPE_CHECKING:
@@ -28,19 +29,26 @@ log = logging.getLogger(__name__)
 
 def score_set(
     decoded: Path,
-    judge: Callable[[], "Judge"],
+    judge: Callable[[], "Judge"] | None,
     comparer: Comparer,
     metrics: Sequence[str],
     folder: Path,
 ) -> None:
-    """Write the scores, and each record again with the hypothesis that was scored."""
+    """Write the scores, and each record again with the hypothesis that was scored.
+
+    Without a `judge`, speech gets no error rate.
+    """
     scores = {}
     for path in sorted(decoded.glob("*.jsonl")):
         records = list(map(json.loads, path.read_bytes().splitlines()))
         for record in records:
             if "text" in record:
                 record.setdefault("hypothesis", record["text"])
-        if spoken := [record for record in records if "audio" in record]:
+        spoken = [record for record in records if "audio" in record]
+        for record in () if judge else spoken:
+            for key in {"reference", "contains"} & record.keys():
+                del record[key]
+        if spoken and judge:
             log.info("%s%s: judging %d clips", PROGRESS, path.stem, len(spoken))
             progress = Progress("clip", len(spoken))
             for number, batch in enumerate(batched(spoken, BATCH_SIZE)):

@@ -47,6 +47,7 @@ class EvaluationSettings(Settings):
     pairs: dict[SetName, DataPath] = Field(default_factory=dict)
     text: dict[SetName, DataPath] = Field(default_factory=dict)
     benchmark_count: PositiveInt | None = None  # items of each; by default, all
+    assistant_count: NonNegativeInt = 32  # questions that a recipe without `questions` is asked
 
     def benchmarks(self, taken: list[str], datadir: Path) -> dict[str, tuple[Kind, Path]]:
         """Each one's kind and file, in whose path `$datadir` stands for the recipe's."""

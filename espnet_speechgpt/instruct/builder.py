@@ -54,7 +54,7 @@ class Builder:
         """Dialogues in one format, each up to the first turn whose speech it lacks."""
         for dialogue in repeated(dialogues, passes, self.rng):
             turns = takewhile(bool, (self._chain_turn(task, exchange) for exchange in dialogue))
-            conversation = list(filter(None, turns))
+            conversation = [turn._replace(system=dialogue[0].system) for turn in turns if turn]
             if any(turn.task == task for turn in conversation):
                 yield conversation
 

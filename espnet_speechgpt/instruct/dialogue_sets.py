@@ -19,10 +19,13 @@ _SPLITS = (TRAIN, VALID, TEST)
 log = logging.getLogger(__name__)
 
 
-def write_dialogue_sets(files: Sequence[Path], datadir: Path, skip_bad: bool) -> None:
+def write_dialogue_sets(
+    files: Sequence[Path], datadir: Path, skip_bad: bool, ignored: Sequence[str] = ()
+) -> None:
     """Split by the first question, so that no wording of valid or test is trained on."""
     made_from = {"files": list(map(file_fingerprint, files)), "skip_bad": skip_bad}
-    dialogues = (d for path in files for d in read_dialogues(path, skip_bad))
+    made_from["ignored"] = list(ignored)
+    dialogues = (d for path in files for d in read_dialogues(path, skip_bad, ignored))
     link_prepared(datadir / "dialogues", made_from, partial(_write, dialogues))
 
 

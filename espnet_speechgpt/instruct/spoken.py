@@ -30,18 +30,25 @@ class SpokenExchange(NamedTuple):
     question_takes: Takes
     clauses: list[tuple[str, Takes]]  # the answer's, or just the whole of it; none if unspoken
     input_takes: Takes  # of what follows the question's instruction
+    system: str | None = None  # its dialogue's
 
 
 type SpokenDialogue = list[SpokenExchange]
 
 
 def unspoken(dialogues: Iterable[Dialogue]) -> Iterator[SpokenDialogue]:
-    return ([SpokenExchange(*exchange, [], [], []) for exchange in d] for d in dialogues)
+    return (_under_system(d, lambda q, a: SpokenExchange(q, a, [], [], [])) for d in dialogues)
 
 
 def read_spoken(folder: Path) -> Iterator[SpokenDialogue]:
     with (folder / FILE).open("rb") as file:
         yield from ([SpokenExchange(*fields) for fields in json.loads(line)] for line in file)
+
+
+def without_speech(dialogues: Iterable[SpokenDialogue]) -> Iterator[str]:
+    for turn in (turn for dialogue in dialogues for turn in dialogue):
+        yield from [] if turn.question_takes or turn.input_takes else [turn.question]
+        yield from [] if turn.clauses else [turn.answer]
 
 
 def short_enough(
@@ -52,7 +59,7 @@ def short_enough(
         kept = list(takewhile(lambda e: count_words(e.answer) < (word_limit or 1e9), dialogue))
         counts[OVER_LIMIT] += len(kept) < len(dialogue)
         if kept:
-            yield kept
+            yield Dialogue(kept, dialogue.system)
 
 
 def from_recordings(
@@ -94,7 +101,7 @@ def from_recordings(
         return SpokenExchange(question, answer, asked, clauses, given)
 
     for dialogue in dialogues:
-        yield (turns := [spoken(*exchange) for exchange in dialogue])
+        yield (turns := _under_system(dialogue, spoken))
         messages = (m for t in turns for m in (t.question_takes or t.input_takes, t.clauses))
         counts.update(SPOKEN if speech else UNRECORDED for speech in messages)
 
@@ -105,6 +112,7 @@ def by_speaking(
     counts: Counter[str],
     interleaved: bool = False,
     with_inputs: bool = False,
+    on_fault: Callable[[str, str], object] = lambda cause, message: None,
 ) -> Iterator[SpokenDialogue]:
     """Give each message speech by `speak`, and `with_inputs` what follows an instruction too."""
     outcomes: dict[tuple[str, bool], Any] = {}  # by a text, and whether it is of an answer
@@ -116,6 +124,8 @@ def by_speaking(
         """Each part of a message with its one take, or nothing if any part has a fault."""
         fault = next((o for p in parts if isinstance(o := outcomes[p, is_answer], str)), None)
         counts[fault or SPOKEN] += bool(parts)
+        if fault:
+            on_fault(fault, " ".join(parts))
         return [] if fault else [(part, [outcomes[part, is_answer]]) for part in parts]
 
     def spoken(question: str, answer: str) -> SpokenExchange:
@@ -130,7 +140,14 @@ def by_speaking(
         for is_answer, texts in ((False, questions), (True, answers)):
             distinct = list(dict.fromkeys(texts))
             outcomes |= zip(product(distinct, [is_answer]), speak(distinct, is_answer), strict=True)
-        yield from ([spoken(*exchange) for exchange in dialogue] for dialogue in block)
+        yield from (_under_system(dialogue, spoken) for dialogue in block)
+
+
+def _under_system(
+    dialogue: Dialogue, spoken: Callable[[str, str], SpokenExchange]
+) -> SpokenDialogue:
+    system = dialogue.system
+    return [spoken(*exchange)._replace(system=system) for exchange in dialogue]
 
 
 def _clauses(answer: str, interleaved: bool) -> list[str]:

@@ -41,6 +41,7 @@ class Longest:
     answer_units: int = 0  # in one span of a spoken answer
     reply: int = 0  # tokens of a reply to a question
     history: int = 0  # tokens before a question
+    system: int = 0  # characters of a dialogue's own system message
 
 
 class RowBuilder:
@@ -87,7 +88,7 @@ class RowBuilder:
         template, earlier = self._template, list[Exchange]()
         runs: list[Run] = []
         for turn in conversation:
-            preamble, new = template.preamble(turn.task), self._runs(turn)
+            preamble, new = template.preamble(turn.task, turn.system), self._runs(turn)
             if runs and (runs[-1].task != Task.TEXT_TO_TEXT or not self._fits(runs + new)):
                 yield to_tokens(runs)
                 runs = []
@@ -140,6 +141,7 @@ class RowBuilder:
             spoken = [len(content) for name, content in turn.reply if name == SPEECH]
             longest.answer_units = max([longest.answer_units, *spoken])
             reply = alone[-2 * len(turn.reply) - 1 :]  # its opening, and each span with its end
+            longest.system = max(longest.system, len(turn.system or ""))
             longest.reply = max(longest.reply, _size(reply))
         return True
 

@@ -66,6 +66,7 @@ class Turn(NamedTuple):
     task: Task
     prompt: list[Span]
     reply: list[Span]
+    system: str | None = None  # in place of the template's
 
     def written(self) -> Exchange:
         """The turn with text in place of speech. An ASR or TTS task's text is also its answer."""
@@ -82,6 +83,7 @@ class Request(NamedTuple):
     prompt: list[Span]
     continued: tuple[int, ...] = ()  # units that the reply's speech starts with
     history: tuple[Exchange, ...] = ()
+    system: str | None = None
 
 
 type Conversation = list[Turn]

@@ -164,10 +164,12 @@ class Template:
         self.text.save(folder)
         self.vocabulary.save(folder)
 
-    def preamble(self, task: Task) -> Run:
+    def preamble(self, task: Task, own_system: str | None = None) -> Run:
         """What comes before a conversation's first turn. Unlabelled speech has no system prompt."""
-        system = [] if task == Task.CONTINUATION else self._system
-        return Run(self.vocabulary.layout.start + system, Role(0), task)
+        system = self.vocabulary.encode_words(own_system) if own_system else self._system
+        return Run(
+            self.vocabulary.layout.start + system * (task != Task.CONTINUATION), Role(0), task
+        )
 
     def turn(self, turn: Turn, score_prompt: bool = False) -> list[Run]:
         prompt_role = Role.SCORED if score_prompt else Role(0)
@@ -191,7 +193,7 @@ class Template:
     def prompt(self, request: Request) -> list[int]:
         task = request.task
         asked = self._fill(self._prompts[task], request.prompt, task, Role(0), Role(0))
-        earlier = self.preamble(task).ids + self.history(request.history)
+        earlier = self.preamble(task, request.system).ids + self.history(request.history)
         return earlier + [id for run in asked for id in run.ids]
 
     def encode(self, span: Span) -> list[int]:

@@ -2,10 +2,13 @@
 
 import argparse
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from espnet_speechgpt.corpus.entry import TRAIN, VALID
+from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID
 from espnet_speechgpt.corpus.mixing import Mix
+from espnet_speechgpt.evaluation.benchmarks import Kind as BenchmarkKind
+from espnet_speechgpt.evaluation.benchmarks import usual_questions
 from espnet_speechgpt.evaluation.settings import EvaluationSettings
 from espnet_speechgpt.instruct.settings import DialogueMix, InstructSettings, StageMix
 from espnet_speechgpt.instruct.wordings import Wordings
@@ -23,13 +26,14 @@ from espnet_speechgpt.settings import Settings
 from espnet_speechgpt.text2unit.settings import PairSettings
 from espnet_speechgpt.tokenizer.codebook import Codebook, UnitSettings
 from espnet_speechgpt.training.defaults import Kind, lookup, resolved
-from espnet_speechgpt.training.options import FITTING, HARMLESS
+from espnet_speechgpt.training.options import FITTING, HARMLESS, OPTIONAL
 from espnet_speechgpt.zoo.card import CardSettings
 from espnet_speechgpt.zoo.contents import is_frozen
 from espnet_speechgpt.zoo.folder import LmConfig
 from espnet_speechgpt.zoo.manifest import InferenceSettings, Manifest
 
 PARTS = (TRAIN, VALID)
+ASSISTANT = "assistant"  # the benchmark that a recipe gets by itself
 # What the frozen way trains, and the name of each one's config.
 FROZEN_PARTS = {OUTPUT: "text2unit", INPUT: "lm1", CONNECTIONS: "lm2", LORA: "lm3"}
 
@@ -38,6 +42,7 @@ class Configuration:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.reuse = options, Reuse(options)
         self.sources = Sources(options, self.reuse.trains_on_speech, self.reuse.trains_vocoder)
+        self.home: Path = options.expdir / options.tag  # of the links to the model, and the report
         self.language = self._language()
         self.unit_settings = self._settings(UnitSettings, "units")
         self.instruct_settings = self._settings(with_lm_stages(InstructSettings, "mix"), "instruct")
@@ -49,7 +54,6 @@ class Configuration:
         self.inference_settings = self._settings(InferenceSettings, "inference")
         self.evaluation_settings = self._settings(EvaluationSettings, "evaluation")
         self.benchmarks = self.evaluation_settings.benchmarks(options.test_sets, options.datadir)
-        self.evaluated = [*options.test_sets, *self.benchmarks]
         self.card_settings = self._settings(CardSettings, "card")
         if self.reuse.codebook:
             given = Codebook.read(self.reuse.codebook.path)
@@ -58,7 +62,7 @@ class Configuration:
         self.training_configs = {n: read_settings(options, n) for n in ("text2unit", *TUNABLE)}
         pairs = self.training_configs["text2unit"].pop("pairs", {})
         self.pair_settings = PairSettings.parse(pairs, "text2unit: pairs")
-        self.wordings = Wordings.load(self.language.wordings)
+        self.wordings = Wordings.load(self.language.wordings, self.language.code)
         self.frozen = is_frozen(self.reuse.lm.path) if self.reuse.lm else self.token_settings.frozen
         self.new_backbone = bool(options.backbone) or not self.reuse.lm
         self.lm_stages: list[LmStage] = []  # the paper's
@@ -66,6 +70,22 @@ class Configuration:
         (self._plan_frozen_way if self.frozen else self._plan_papers_way)()
         self.has_text2unit = bool(options.text2unit_config and self.lm_stages)
         self.means = self._means_of_speaking() if self.lm_stages else "recordings"
+        self.benchmarks |= self._assistant_benchmark()
+        self.evaluated = [*options.test_sets, *self.benchmarks]
+
+    def _assistant_benchmark(self) -> dict[str, tuple[BenchmarkKind, Path]]:
+        """Questions for a model that is trained here, if its config names none."""
+        settings, dialogues = self.evaluation_settings, self.sources.dialogues(TEST)
+        if self.reuse.model or settings.questions or not settings.assistant_count:
+            return {}
+        # Only a frozen LLM knows more than its dialogues taught, and may word an answer otherwise.
+        known = usual_questions(None, self.language.code) if self.frozen else None
+        path = known or usual_questions(dialogues, None)
+        return (
+            {ASSISTANT: ("questions", path)}
+            if path and ASSISTANT not in self.options.test_sets
+            else {}
+        )
 
     def _plan_frozen_way(self) -> None:
         parts, first = list(FROZEN_PARTS), self.reuse.first_lm_stage
@@ -119,10 +139,21 @@ class Configuration:
     def mix_of[M: StageMix](self, stage: LmStage[M]) -> M:
         return getattr(self.instruct_settings, stage.name)
 
+    @property
+    def trainings(self) -> dict[str, Kind]:
+        """The kind of each training that has a config in this run."""
+        kinds: dict[str, Kind] = {"vocoder": "vocoder"}
+        kinds |= {"text2unit": "text2unit"} if self.has_text2unit else {}
+        kinds |= {stage.name: "lm" for stage in self.lm_stages}
+        return kinds | {FROZEN_PARTS[part]: "frozen" for part in self.frozen_parts}
+
     def shaping(self, kind: Kind, name: str) -> dict[str, Any]:
         """The settings of a training that have a say in its weights, with every default."""
         settings = resolved(kind, self.training_configs[name])
-        return {key: value for key, value in settings.items() if key not in HARMLESS | FITTING}
+        free = HARMLESS | FITTING | {name for name in OPTIONAL if settings[name] is None}
+        if settings["best_by"] or settings["patience"]:  # then the validations choose the result
+            free -= {"valid_interval", "max_valid_size"}
+        return {key: value for key, value in settings.items() if key not in free}
 
     @property
     def speaks_inputs(self) -> bool:

@@ -27,6 +27,24 @@ CONFIGS = {
     "card": "stage 15: the model card's description and licences",
 }
 TUNABLE = ("vocoder", *(stage.name for stage in LM_STAGES))
+# Options that users know from ESPnet's recipes, and what takes their place.
+_ESPNETS = {
+    "lang": "use --language_args '--code de'",
+    "skip_(data_prep|train|eval|packing|upload|upload_hf)": "use --skip_stages, such as '1 2'",
+    "(inference|decode)_nj": "use --nj",
+    "gpu_inference": "--ngpu applies to decoding too",
+    "(asr|tts|lm|train)_(config|args)": "each training has its own, such as --lm2_config",
+    "(asr|tts|lm|inference)_tag": "use --tag",
+    "(asr|tts|lm)_exp": "use --expdir and --tag",
+    "inference_(asr_)?model": "set best_by in that training's config",
+    "pretrained_model": "use --download_model with --finetune",
+    "dev_set": "use --valid_set",
+    "speed_perturb_factors": "use --instruct_args '--varied_copies 2'",
+    "fs|audio_format|feats_type": "audio is always stored as FLAC at 16 kHz",
+    "token_type|nbpe|bpe_train_text": "the backbone's own tokenizer is used",
+    "cleaner|g2p": "use the language config's normalizer, and data/lexicon.txt",
+    "use_lm|lm_train_text": "the backbone is the LM: choose it with --backbone",
+}
 
 
 def boolean(text: str) -> bool:
@@ -69,6 +87,12 @@ def repository(text: str) -> str:
     return tag.repo if tag else ""
 
 
+def tag(text: str) -> str:
+    if text and (not re.fullmatch(r"\w[\w.+-]*", text) or text in ("model", "model.zip")):
+        raise argparse.ArgumentTypeError(f"{text!r} can't be a folder's name here")
+    return text
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     def option(name: str, kind: Any, default: Any, meaning: str, **more: Any) -> None:
         meaning += f" (default: {default})" if default not in ("", None) else ""
@@ -86,6 +110,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     option("datadir", Path, "data", "Kaldi data directories, and dialogues/")
     option("dumpdir", Path, "dump", "audio, units and tokens")
     option("expdir", Path, "exp", "trained models and results")
+    option("tag", tag, "", "names this run: its model and report go in that folder of --expdir")
     option("local_data_opts", str, "", "passed to local/data.sh")
     option("train_set", mix, "train", "the data directories to train on, as 'big small:3'")
     for use in ("codebook", "vocoder", "text2unit", "lm1"):
@@ -119,6 +144,10 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     for word in remaining:
         takes_options = re.fullmatch(r"--[^=]*(args|opts)", word)
         joined.append(f"{word}={next(remaining, '')}" if takes_options else word)
+    for word in (word.partition("=")[0] for word in joined if word.startswith("--")):
+        for pattern, ours in _ESPNETS.items():
+            if re.fullmatch(pattern, word[2:].replace("-", "_")):
+                parser.error(f"{word} is ESPnet's: here, {ours}")
     options = parser.parse_args(joined)
     options.nj = options.nj or 2 * max(1, options.ngpu)
     return options

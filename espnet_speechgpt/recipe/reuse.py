@@ -113,7 +113,7 @@ class Reuse:
         expdir = self._options.expdir.resolve()
         for name in names:
             path = Path(name).expanduser().absolute()
-            if path.is_symlink() and path.parent.resolve() == expdir:
+            if path.is_symlink() and path.parent.resolve() == expdir / self._options.tag:
                 raise ValueError(
                     f"{name} will point to this run's result: give {path.resolve()} in its place"
                 )

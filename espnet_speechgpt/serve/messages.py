@@ -88,9 +88,9 @@ def read_messages(
 def read_system(messages: list[Message], service: Service) -> str | None:
     """The system and developer messages, joined, or else the server's system prompt.
 
-    A model that was trained in the paper's way knows only its template's, so it is given none.
+    In the paper's way a model knows only its template's, unless its dialogues had others.
     """
-    if not service.engine.folder.frozen:
+    if not service.engine.manifest.takes_system:
         return None
     said = _said(
         [m for m in messages if m.role in ("system", "developer")], service, SpokenAnswers()

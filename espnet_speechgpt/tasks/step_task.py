@@ -23,14 +23,16 @@ from espnet_speechgpt.training import defaults
 from espnet_speechgpt.training.batches import Batches, Dataset
 from espnet_speechgpt.training.checkpoint import saved_steps
 from espnet_speechgpt.training.memory import advising
-from espnet_speechgpt.training.options import DEFAULT_STEPS, FITTING, HARMLESS, StepOptions
+from espnet_speechgpt.training.options import (
+    DEFAULT_STEPS,
+    FITTING,
+    HARMLESS,
+    HONOURED,
+    StepOptions,
+)
 from espnet_speechgpt.training.ranks import Ranks, joined
 from espnet_speechgpt.training.trainer import StepTrainer
 
-# Of ESPnet's common options, these act on our loop too. Setting any other is an error.
-_HONOURED = {"config", "print_config", "dry_run", "log_level", "freeze_param", "detect_anomaly"}
-_HONOURED |= {"use_tf32", "cudnn_enabled", "cudnn_benchmark", "cudnn_deterministic"}
-_HONOURED |= {"optim", "optim_conf", "optim2", "optim2_conf"}
 log = logging.getLogger(__name__)
 
 
@@ -130,11 +132,21 @@ class StepTask(AbsTask):
             cls.trainer.run(model, optimizers, train, valid, options)
 
     @classmethod
-    def _refuse_ignored_options(cls, args: argparse.Namespace) -> set[str]:
-        """Returns the names of the options that do act."""
+    def _acting_options(cls) -> set[str]:
         own = argparse.ArgumentParser()
         cls.add_task_arguments(own)
-        acting = {*vars(own.parse_args([])), *cls.trainer.options_class.model_fields, *_HONOURED}
+        return {*vars(own.parse_args([])), *cls.trainer.options_class.model_fields, *HONOURED}
+
+    @classmethod
+    def get_default_config(cls) -> dict[str, Any]:
+        """What `--print_config` prints: only the options that are accepted."""
+        acting = cls._acting_options()
+        return {name: v for name, v in super().get_default_config().items() if name in acting}
+
+    @classmethod
+    def _refuse_ignored_options(cls, args: argparse.Namespace) -> set[str]:
+        """Returns the names of the options that do act."""
+        acting = cls._acting_options()
         for name, default in vars(cls.get_parser().parse_args([])).items():
             # YAML gives a list where the default is a tuple.
             if name not in acting and getattr(args, name) not in (default, with_numbers(default)):

@@ -25,8 +25,11 @@ from espnet_speechgpt.training.parallel import unwrapped
 from espnet_speechgpt.training.ranks import Ranks
 from espnet_speechgpt.training.step import Loss
 from espnet_speechgpt.training.trainer import StepTrainer
+from espnet_speechgpt.vocoder.generator import UnitGenerator
 from espnet_speechgpt.zoo.classes import register
 from espnet_speechgpt.zoo.vocoder_folder import GENERATOR, VocoderFolder
+
+HEARD_FRAMES = 500
 
 register()  # on import, as ESPnet's workers start afresh
 
@@ -48,6 +51,21 @@ class VocoderTrainer(StepTrainer):
     @classmethod
     def weight(cls, batch: Batch) -> int:
         return len(batch["text"])
+
+    @classmethod
+    @torch.no_grad()
+    def audio(cls, model: Any, batch: Batch) -> dict[str, torch.Tensor]:
+        """Each clip's resynthesis, with its own durations."""
+        generator, clips = getattr(model.tts, "generator", None), {}
+        if isinstance(generator, UnitGenerator):  # a class of the user's may be called otherwise
+            device, rows = (
+                generator.units.weight.device,
+                (batch[n] for n in ("text", "durations", "sids")),
+            )
+            for number, (units, durations, voice) in enumerate(zip(*rows, strict=True), 1):
+                frames = units.repeat_interleave(durations)[None, :HEARD_FRAMES].to(device)
+                clips[f"resynthesis_{number}"] = generator(frames, voice[None].to(device))[0].cpu()
+        return clips
 
     @classmethod
     def export(cls, model: Any, options: StepOptions, ranks: Ranks) -> None:

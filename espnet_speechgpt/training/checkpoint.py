@@ -17,6 +17,7 @@ import torch.distributed.checkpoint as dcp
 from espnet_speechgpt.artefacts.atomic import sync
 from espnet_speechgpt.artefacts.versioned import read_versioned, write_versioned
 from espnet_speechgpt.artefacts.weights import in_groups, local_rows, local_shard
+from espnet_speechgpt.training.best import Best
 from espnet_speechgpt.training.step import Stepper
 
 FORMAT_VERSION = 3
@@ -35,6 +36,7 @@ class Checkpoints:
     def __init__(self, stepper: Stepper) -> None:
         model, optimizers, options = stepper.model, stepper.optimizers, stepper.options
         self._output_dir, self._keep = options.output_dir, options.keep_checkpoints
+        self._start_dir, self.best = options.continue_from, Best(options)
         self._model, self._optimizers, self._ranks = model, optimizers, stepper.ranks
         names = {parameter: name for name, parameter in model.named_parameters()}
         self._trained = [
@@ -82,9 +84,14 @@ class Checkpoints:
         if self._ranks.is_first:
             self._prune()
         step = self._ranks.gather(max(saved_steps(self._output_dir), default=0))[0]
-        if not step:
-            return 0
-        path = self._path(step)
+        if step or not self._start_dir:
+            return step and self.load(step)
+        if not (step := max(saved_steps(self._start_dir), default=0)):
+            raise ValueError(f"continue_from: {self._start_dir} has no checkpoint")
+        return self.load(step, self._start_dir)
+
+    def load(self, step: int, folder: Path | None = None) -> int:
+        path = self._path(step, folder)
         index = read_versioned(path / INDEX, FORMAT_VERSION, migrations={2: _from_version_2})
         for name, size in index["files"].items():  # torch would leave a lost file's slices unset
             if not (path / name).exists() or (path / name).stat().st_size != size:
@@ -130,14 +137,15 @@ class Checkpoints:
                 parts[key], parts[key.replace(old, new)] = halves
         return parts
 
-    def _path(self, step: int) -> Path:
-        return self._output_dir / FOLDER / f"step-{step}"
+    def _path(self, step: int, folder: Path | None = None) -> Path:
+        return (folder or self._output_dir) / FOLDER / f"step-{step}"
 
     def _prune(self) -> None:
         partial = self._output_dir / FOLDER / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         for step in saved_steps(self._output_dir)[: -self._keep]:
-            shutil.rmtree(self._path(step).rename(partial))
+            if step != self.best.step:
+                shutil.rmtree(self._path(step).rename(partial))
 
     def _together(self, action: Callable, tensors: dict, path: Path, **storage: Any) -> None:
         """Run `dcp.save` or `dcp.load`, so that one rank's failure is an error on every rank."""

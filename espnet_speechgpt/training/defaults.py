@@ -24,7 +24,7 @@ OPTIONS: dict[Kind, Config] = {
     "text2unit": _SHARED | {"optim_conf": {"lr": 5e-4}, "batch_size": 32},
     "frozen": _SHARED | {"optim_conf": {"lr": 2e-3}, "batch_size": 16},
 }
-_STEP_OPTIONS: dict[Kind, type[StepOptions]] = {
+STEP_OPTIONS: dict[Kind, type[StepOptions]] = {
     "lm": LMOptions,
     "vocoder": VocoderOptions,
     "text2unit": StepOptions,
@@ -32,6 +32,8 @@ _STEP_OPTIONS: dict[Kind, type[StepOptions]] = {
 }
 
 # The arguments of our classes.
+FROM_DATA = {"vocab_size", "backbone", "dtype", "device", "llm", "odim", "spks", "aligned"}
+FROM_DATA |= {"hop_length", "deduplicated", "for_training"}  # a config may state these too
 SPEECH_LM = {"lora": None, "base_bits": None, "plain_layers": False}
 SPEECHGPT = {"unit_noise": 0.0, "ctc_weight": 0.0, "ctc_head": True}
 HIFIGAN = {"discriminator_conf": None, "mel_conf": None, "segment_frames": 28}
@@ -50,7 +52,7 @@ TRANSFORMER |= {"encoder_layers": 6, "decoder_layers": 6, "text_window": None, "
 
 def resolved(kind: Kind, config: Config) -> Config:
     """A training's config, with every default that it leaves out."""
-    fields = _STEP_OPTIONS[kind].model_fields.items()
+    fields = STEP_OPTIONS[kind].model_fields.items()
     config = {n: f.default for n, f in fields if not f.is_required()} | OPTIONS[kind] | config
     config.setdefault("max_steps", None if config["epochs"] else DEFAULT_STEPS)
     return config | class_arguments(kind, config)

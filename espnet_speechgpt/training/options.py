@@ -11,8 +11,14 @@ from espnet_speechgpt.settings import Precision, Settings
 DEFAULT_STEPS = 1000
 # These can change between two runs of one training without changing its weights.
 HARMLESS = {"log_interval", "log_level", "use_tensorboard"}
+HARMLESS |= {"use_wandb", "wandb_project", "wandb_entity", "wandb_name"}
 HARMLESS |= {"valid_interval", "max_valid_size"}
 HARMLESS |= {"checkpoint_interval", "checkpoint_minutes", "keep_checkpoints"}
+OPTIONAL = {"best_by", "patience", "continue_from"}  # they shape a training only if they are set
+# Of ESPnet's common options, these act on our loop too. Setting any other is an error.
+HONOURED = {"config", "print_config", "dry_run", "log_level", "freeze_param", "detect_anomaly"}
+HONOURED |= {"use_tf32", "cudnn_enabled", "cudnn_benchmark", "cudnn_deterministic"}
+HONOURED |= {"optim", "optim_conf", "optim2", "optim2_conf"}
 # These only make it fit the machine, so a training that ran out of memory goes on with others.
 FITTING = {"micro_batch_size", "gradient_checkpointing", "parallelism", "compile"}
 
@@ -26,6 +32,11 @@ class StepOptions(Settings):
     log_interval: PositiveInt
     use_tensorboard: bool
     batch_size: PositiveInt
+    patience: PositiveInt | None = None  # validations without a better `best_by`, before it stops
+    use_wandb: bool = False
+    wandb_project: str | None = None
+    wandb_entity: str | None = None
+    wandb_name: str | None = None
 
     max_steps: PositiveInt = Field(description="updates in all; by default `epochs`, or 1000")
     epochs: PositiveFloat | None = Field(None, description="passes over the data")
@@ -44,6 +55,12 @@ class StepOptions(Settings):
     checkpoint_interval: PositiveInt = Field(500, description="steps between checkpoints")
     checkpoint_minutes: PositiveFloat = Field(60, description="and the most time between them")
     keep_checkpoints: PositiveInt = Field(1, description="how many of the latest are kept")
+    best_by: str | None = Field(
+        None, description="a validation measure, such as loss: the result is where it was lowest"
+    )
+    continue_from: Path | None = Field(
+        None, description="a finished training's folder, to go on from its last checkpoint"
+    )
 
     def micro_batch_size_on(self, ranks: int) -> int:
         """The micro-batch size: at most a rank's share of the batch, so that none is idle."""

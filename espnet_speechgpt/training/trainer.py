@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import torch
 from espnet2.train.trainer import Trainer
 
 from espnet_speechgpt.cluster.progress import PROGRESS
@@ -35,6 +36,11 @@ class StepTrainer(Trainer):
         raise NotImplementedError
 
     @classmethod
+    def audio(cls, model: Any, batch: Batch) -> dict[str, torch.Tensor]:
+        """Samples to listen to at a validation, by name. Only the first rank is asked."""
+        return {}
+
+    @classmethod
     def export(cls, model: Any, options: StepOptions, ranks: Ranks) -> None:
         """Called on every rank."""
         raise NotImplementedError
@@ -57,7 +63,8 @@ class StepTrainer(Trainer):
         cls, model: Any, optimizers: list, train: Batches, valid: Batches, options: Any
     ) -> None:
         ranks = train.ranks
-        Loop(Stepper(model, optimizers, cls.losses, cls.weight, options, ranks), train, valid).run()
+        stepper = Stepper(model, optimizers, cls.losses, cls.weight, options, ranks)
+        Loop(stepper, train, valid, cls.audio).run()
         cls.export(model.eval(), options, ranks)
         peak = max(ranks.gather(peak_gigabytes(ranks.device)))
         log.info("%speak memory of a rank: %.1f GB", PROGRESS, peak)

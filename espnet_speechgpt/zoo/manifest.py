@@ -59,6 +59,7 @@ class Manifest(Settings):
     answer_units: NonNegativeInt = 0  # in one span
     reply_tokens: NonNegativeInt = 0
     history_tokens: NonNegativeInt = 0
+    system_characters: NonNegativeInt = 0
     examples: list[str] = Field(default_factory=list)
     language: str | None = None
     frozen: bool = False  # it is speech layers around a frozen LLM
@@ -89,6 +90,11 @@ class Manifest(Settings):
         changed.sampling_with({})  # refuses defaults that this model can't use
         return changed
 
+    @property
+    def takes_system(self) -> bool:
+        """Whether it follows a request's own system prompt."""
+        return self.frozen or bool(self.system_characters)
+
     def forgets(self, sampling: Sampling) -> bool:
         """Whether it is shown no earlier turn, and nobody has asked for that."""
         return sampling.max_history is None and not self.history_tokens
@@ -103,7 +109,7 @@ class Manifest(Settings):
         return cls.parse(read_values(folder), folder / FILE)
 
     def write(self, folder: Path) -> None:
-        unused = set() if self.frozen else {"frozen"}
+        unused = {name for name in ("frozen", "system_characters") if not getattr(self, name)}
         write_versioned(folder / FILE, FORMAT_VERSION, self.model_dump(mode="json", exclude=unused))
 
 

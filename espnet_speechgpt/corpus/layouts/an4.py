@@ -6,31 +6,15 @@ Carnegie Mellon University recorded it in 1991: 948 training and 130 test uttera
 """
 
 import re
-import tarfile
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from espnet_speechgpt.artefacts.downloads import downloading
 from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID, Entry
 from espnet_speechgpt.corpus.layouts.common import Choices, audio_at
 from espnet_speechgpt.corpus.text import read_lines
 
-URL = "https://github.com/cmusphinx/an4/archive/b567d13.tar.gz"
 VALID_EVERY = 12  # every twelfth training speaker is kept for validation
 _TRANSCRIPTION = re.compile(r"(?:<s>)?(.*?)(?:</s>)?\s*\(([^()]+)\)")
-
-
-def download(folder: Path, url: str = URL) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as unpacked:
-        try:
-            with downloading(url) as path, tarfile.open(path) as archive:
-                archive.extractall(unpacked, filter="data")
-        except (ValueError, EOFError, tarfile.TarError) as error:
-            raise ValueError(f"{error}: set AN4 to a copy of the corpus") from None
-        (top,) = Path(unpacked).iterdir()
-        top.rename(folder)
 
 
 def recognizes(root: Path) -> bool:

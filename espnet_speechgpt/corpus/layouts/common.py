@@ -7,13 +7,14 @@ from itertools import chain
 from pathlib import Path
 
 from espnet_speechgpt.corpus.audio import AUDIO_SUFFIXES
-from espnet_speechgpt.corpus.lists import Columns
+from espnet_speechgpt.corpus.columns import Columns
 
 
 @dataclass(frozen=True)
 class Choices:
     subsets: list[str] = field(default_factory=list)  # by default, each corpus's usual ones
     columns: Columns = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)  # patterns of files and columns
 
     def among(self, present: Collection[str], usual: Collection[str], root: Path) -> list[str]:
         if absent := [subset for subset in self.subsets if subset not in present]:

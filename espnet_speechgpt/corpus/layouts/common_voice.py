@@ -5,6 +5,7 @@
 them. The subset `validated` trains on every accepted clip by a speaker outside `dev` and `test`.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,10 +16,11 @@ from espnet_speechgpt.corpus.layouts.common import (
     has_audio_suffix,
     without_audio_suffix,
 )
-from espnet_speechgpt.corpus.lists import read_list
-from espnet_speechgpt.corpus.text import read_lines
+from espnet_speechgpt.corpus.text import read_lines, read_raw_lines
 
 SPEAKER_CHARACTERS = 16  # of a 128-digit hash; they name a voice
+_NEEDED = ("client_id", "path", "sentence")
+_QUOTED = re.compile(r'"([^"]|"")*"')  # as a spreadsheet saves a cell
 
 
 def recognizes(root: Path) -> bool:
@@ -46,7 +48,29 @@ def read(root: Path, choices: Choices) -> Iterator[Entry]:
 def _read_list(root: Path, name: str, split: str) -> Iterator[Entry]:
     if not (listing := root / f"{name}.tsv").exists():
         return
-    for place, row in read_list(listing, {"speaker": "client_id"}, has_audio_suffix):
-        id, speaker = without_audio_suffix(row["audio"]), row["speaker"][:SPEAKER_CHARACTERS]
-        source = audio_at(root / "clips" / row["audio"])
-        yield Entry(id, source, speaker, row.get("text", ""), "", split, place)
+    for number, row in _rows(listing):
+        id, speaker = without_audio_suffix(row["path"]), row["client_id"][:SPEAKER_CHARACTERS]
+        source, text = audio_at(root / "clips" / row["path"]), row["sentence"]
+        yield Entry(id, source, speaker, text, "", split, f"{listing}:{number}")
+
+
+def _rows(listing: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """Its tables quote nothing, and a few sentences hold a tab or a carriage return."""
+    lines = ((number, line.rstrip("\n")) for number, line in read_raw_lines(listing))
+    header = [name.strip() for name in next(lines, (0, "\t".join(_NEEDED)))[1].split("\t")]
+    if lacking := [name for name in _NEEDED if name not in header]:
+        raise ValueError(f"{listing} has no column {lacking[0]}: try --layout folder")
+    sentence, is_last = header.index("sentence"), header[-1] == "sentence"
+    for number, line in lines:
+        while line.count("\t") == sentence and not is_last and (more := next(lines, None)):
+            if has_audio_suffix("".join(more[1].split("\t")[header.index("path") :][:1])):
+                raise ValueError(f"{listing}:{number}: the row ends after its sentence")
+            line += f" {more[1]}"
+        if len(cells := line.split("\t")) <= max(map(header.index, _NEEDED)):
+            raise ValueError(
+                f"{listing}:{number}: the row has {len(cells)} cells, not {len(header)}"
+            )
+        stop = sentence + 1 + max(0, len(cells) - len(header))
+        text = " ".join(cells[sentence:stop]).strip()
+        cells[sentence:stop] = [text[1:-1].replace('""', '"') if _QUOTED.fullmatch(text) else text]
+        yield number, dict(zip(header, map(str.strip, cells), strict=False))

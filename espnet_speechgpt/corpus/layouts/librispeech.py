@@ -15,20 +15,23 @@ _TRANSCRIPTS = "*/*/*.trans.txt"
 
 
 def recognizes(root: Path) -> bool:
-    return bool(_subsets(root))
+    return bool(subsets_with(_TRANSCRIPTS, root))
 
 
-def _subsets(root: Path) -> dict[str, Path]:
+def subsets_with(pattern: str, root: Path) -> dict[str, Path]:
     """Each subset's folder, by name. The root may be one itself."""
-    return {f.name: f for f in [root, *subfolders(root)] if any(f.glob(_TRANSCRIPTS))}
+    return {f.name: f for f in [root, *subfolders(root)] if any(f.glob(pattern))}
+
+
+def split_of(subset: str) -> str:
+    split = SPLIT_NAMES.get(subset.partition("-")[0], TRAIN)
+    return f"{split}_other" if split != TRAIN and "other" in subset else split  # it is harder
 
 
 def read(root: Path, choices: Choices) -> Iterator[Entry]:
-    subsets = _subsets(root)
+    subsets = subsets_with(_TRANSCRIPTS, root)
     for name in choices.among(subsets, subsets, root):
-        split = SPLIT_NAMES.get(name.partition("-")[0], TRAIN)
-        if split != TRAIN and "other" in name:  # the harder speech is scored apart
-            split += "_other"
+        split = split_of(name)
         for listing in visible(subsets[name], _TRANSCRIPTS):
             chapter = listing.parent
             for id, (place, text) in numbered_rows(listing):

@@ -32,6 +32,7 @@ class TurnExample(NamedTuple):
     history: Sequence[Sequence[str]]  # each earlier question with its answer
     question: str
     answer: str
+    system: str | None = None  # in place of the model's
 
 
 def write_examples(path: Path, examples: Iterable[object]) -> int:

@@ -11,6 +11,7 @@ from espnet2.train.abs_espnet_model import AbsESPnetModel
 from torch import nn
 
 from espnet_speechgpt.model import lora
+from espnet_speechgpt.model.error_rates import error_rates
 from espnet_speechgpt.model.frozen.alignment import align
 from espnet_speechgpt.model.frozen.blocks import Packing, ctc_loss
 from espnet_speechgpt.model.frozen.connections import Connections, Written
@@ -81,7 +82,12 @@ class Listening(Objective):
         )
         letters = _joined(layers, (layers.alphabet.encode(h.letters) for h in heard))
         # Each utterance weighs the same, or a word said alone would count for nothing.
-        return (ctc_loss(output.logits, frames, *letters) / letters[1]).mean(), {}
+        loss = (ctc_loss(output.logits, frames, *letters) / letters[1]).mean()
+        if self.training:
+            return loss, {}
+        each = map(Heard, *(part.split(frames.tolist()) for part in output))
+        hypotheses = [one.greedy(layers.alphabet)[0] for one in each]
+        return loss, error_rates([example.letters for example in heard], hypotheses)
 
     def save(self, folder: Path) -> None:
         save_layers(self.layers, folder)
@@ -243,8 +249,8 @@ class Answering(Objective):
 
     def losses(self, turns: list[TurnExample]) -> tuple[torch.Tensor, Losses]:  # type: ignore[override]
         lm, samples = self.lm, []
-        for history, question, answer in turns:
-            context = Context(self._system, [Exchange(*turn) for turn in history])
+        for history, question, answer, system in turns:
+            context = Context(system or self._system, [Exchange(*turn) for turn in history])
             samples.append(lm.chat.answered(context, question, answer))
         states = lm.hidden_states([tokens.ids[:-1] for tokens, _ in samples])
         scored = [rows[start - 1 :] for rows, (_, start) in zip(states, samples, strict=True)]

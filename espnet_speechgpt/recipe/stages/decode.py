@@ -16,7 +16,7 @@ from espnet_speechgpt.corpus.records import write_records
 from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.evaluation.benchmarks import read_items
 from espnet_speechgpt.evaluation.settings import BenchmarkOrders, TestSetOrders
-from espnet_speechgpt.recipe.configuration import PARTS, Configuration
+from espnet_speechgpt.recipe.configuration import ASSISTANT, PARTS, Configuration
 from espnet_speechgpt.recipe.jobs import Job, run_jobs
 from espnet_speechgpt.recipe.stage import Result, Stage
 from espnet_speechgpt.recipe.stages.formatting import audio, audio_hash, text
@@ -26,7 +26,7 @@ from espnet_speechgpt.recipe.stages.tokens import backbone
 from espnet_speechgpt.settings import override
 from espnet_speechgpt.zoo.manifest import InferenceSettings
 
-NUMBER, VERSION = 13, 2
+NUMBER, VERSION = 13, 3
 ITEMS_A_JOB = 32  # fewer don't repay its start
 
 type Orders = TestSetOrders | BenchmarkOrders
@@ -91,7 +91,9 @@ def _test_set(config: Configuration, name: str) -> Subject:
 
 def _benchmark(config: Configuration, name: str) -> Subject:
     (kind, file), count = config.benchmarks[name], config.evaluation_settings.benchmark_count
-    items = read_items(kind, file)
+    items, settings = read_items(kind, file), config.evaluation_settings
+    if name == ASSISTANT and not settings.questions:
+        count = settings.assistant_count
 
     def prepare() -> tuple[BenchmarkOrders, int]:
         before = backbone(config).model if config.lm_stages else None

@@ -204,7 +204,7 @@ def _turns(config: Configuration, with_valid: bool = True) -> Result:
         path, skip_bad = sources.dialogues(part), config.instruct_settings.skip_bad_records
         for dialogue in read_dialogues(path, skip_bad) if path else ():
             for n, turn in enumerate(dialogue):
-                yield TurnExample(dialogue[max(0, n - MAX_HISTORY) : n], *turn)
+                yield TurnExample(dialogue[max(0, n - MAX_HISTORY) : n], *turn, dialogue.system)
 
     def fill(folder: Path) -> None:
         if not sources.dialogues(TRAIN):
@@ -215,7 +215,7 @@ def _turns(config: Configuration, with_valid: bool = True) -> Result:
         _write(folder, TURNS, turns)
 
     inputs = {part: sources.hash(sources.dialogues(part)) for part in PARTS[: 1 + with_valid]}
-    return _examples(config, TURNS, 7, inputs, fill)
+    return _examples(config, TURNS, 7, inputs | {"system": True}, fill)
 
 
 def _trained(part: str, config: Configuration) -> list[Result | Given]:

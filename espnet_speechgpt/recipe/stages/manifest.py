@@ -24,7 +24,7 @@ from espnet_speechgpt.zoo.manifest import Manifest, Sampling
 from espnet_speechgpt.zoo.vocoder_folder import VocoderFolder
 
 _LENGTHS = ["piece_seconds", "piece_characters", "piece_units"]
-_LENGTHS += ["answer_units", "reply_tokens", "history_tokens"]
+_LENGTHS += ["answer_units", "reply_tokens", "history_tokens", "system_characters"]
 CTC_WEIGHT = 0.3  # in decoding, for a model that has learned the CTC side loss
 # A small LLM gets more facts right when it doesn't sample.
 FROZEN_SAMPLING = {"temperature": 0, "beam": 4, "ctc_weight": 0.5}
@@ -115,6 +115,7 @@ def _learned(config: Configuration, tasks: set[Task]) -> dict[str, Any]:
         "answer_units": max(each.answer_units for each in longest),
         "reply_tokens": max(each.reply for each in longest),
         "history_tokens": max(each.history for each in longest),
+        "system_characters": max(each.system for each in longest),
     }
 
 

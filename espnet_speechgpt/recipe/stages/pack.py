@@ -68,7 +68,8 @@ def final_model(config: Configuration) -> Result | Given:
 def point_at_model(config: Configuration) -> None:
     if config.reuse.model:  # the links stay with the model that was trained here
         return
-    expdir, packed = config.options.expdir, pack(config).require()
+    expdir, packed = config.home, pack(config).require()
+    expdir.mkdir(exist_ok=True)
     for name in ("model", "model.zip"):
         point(expdir / name, packed / name)
     log.info("the model is %s", expdir / "model")

@@ -15,7 +15,16 @@ from espnet_speechgpt.corpus.entry import TRAIN
 from espnet_speechgpt.corpus.records import write_records
 from espnet_speechgpt.instruct.dialogues import Dialogue, as_record, read_dialogues
 from espnet_speechgpt.instruct.settings import SpeakingSettings
-from espnet_speechgpt.instruct.spoken import FILE, Speak, by_speaking, from_recordings, short_enough
+from espnet_speechgpt.instruct.spoken import (
+    FILE,
+    UNRECORDED,
+    Speak,
+    by_speaking,
+    from_recordings,
+    read_spoken,
+    short_enough,
+    without_speech,
+)
 from espnet_speechgpt.recipe.configuration import Configuration
 from espnet_speechgpt.recipe.jobs import Job, run_jobs
 from espnet_speechgpt.recipe.stage import Result
@@ -23,7 +32,8 @@ from espnet_speechgpt.recipe.stages.codebook import codebook, codebook_hash
 from espnet_speechgpt.recipe.stages.text2unit import text2unit
 from espnet_speechgpt.recipe.stages.units import copies, pairs_hash, pairs_of
 
-NUMBER, VERSION = 7, 2
+NUMBER, VERSION = 7, 3
+UNSPOKEN = "unspoken.tsv"  # each message that got no speech, after the cause
 DIALOGUES = "dialogues.jsonl"  # that the jobs share out
 log = logging.getLogger(__name__)
 
@@ -39,7 +49,7 @@ def spoken(config: Configuration, part: str) -> Result | None:
     recorded = dict.fromkeys(recorded, 1.0)  # weights have no say here
 
     def fill(folder: Path) -> None:
-        counts: Counter[str] = Counter()
+        counts, unspoken = Counter[str](), list[tuple[str, str]]()
         written = read_dialogues(path, settings.skip_bad_records)
         dialogues = short_enough(written, speaking.word_limit, counts)
         if config.means == "recordings":
@@ -49,11 +59,17 @@ def spoken(config: Configuration, part: str) -> Result | None:
                 list(dialogues), pairs, settings.reply_speakers, normalizer.spoken, *choice
             )
         else:
-            records = _from_jobs(config, dialogues, folder, counts)
+            records = _from_jobs(config, dialogues, folder, counts, unspoken)
         write_records(folder / FILE, records)
+        if config.means == "recordings":
+            unspoken += ((UNRECORDED, message) for message in without_speech(read_spoken(folder)))
+        lines = dict.fromkeys(f"{cause}\t{' '.join(text.split())}\n" for cause, text in unspoken)
+        (folder / UNSPOKEN).write_text("".join(lines), "utf-8")
         (folder / "counts.json").write_text(json.dumps(+counts, indent=2))
         listed = ", ".join(f"{count} {outcome}" for outcome, count in (+counts).most_common())
         log.info("messages of %s, by %s: %s", path, config.means, listed or "none")
+        if lines:
+            log.info("those without speech are in %s", result.path / UNSPOKEN)
 
     inputs: dict[str, Any] = {"dialogues": config.sources.hash(path), "means": config.means}
     inputs |= {"word_limit": speaking.word_limit, "inputs": config.speaks_inputs}
@@ -67,11 +83,16 @@ def spoken(config: Configuration, part: str) -> Result | None:
         inputs |= settings.model_dump(include={"reply_speakers", "varied_copies"})
         inputs |= {"pairs": pairs_hash(config, recorded), "answer_takes": speaking.answer_takes}
         inputs["normalizer"] = normalizer.model_dump()
-    return Result(config.options.dumpdir / "spoken", part, NUMBER, inputs, VERSION, fill=fill)
+    result = Result(config.options.dumpdir / "spoken", part, NUMBER, inputs, VERSION, fill=fill)
+    return result
 
 
 def _from_jobs(
-    config: Configuration, dialogues: Iterable[Dialogue], folder: Path, counts: Counter[str]
+    config: Configuration,
+    dialogues: Iterable[Dialogue],
+    folder: Path,
+    counts: Counter[str],
+    unspoken: list,
 ) -> Iterator[object]:
     size = write_records(folder / DIALOGUES, map(as_record, dialogues))
     settings = config.instruct_settings
@@ -84,7 +105,8 @@ def _from_jobs(
     with run_jobs(folder, speak_dialogues, jobs, config.options.ngpu, **orders):
         for record in map(json.loads, read_shards(folder, jobs)):
             if isinstance(record, dict):  # each shard ends with its counts
-                counts.update(record)
+                counts.update(record["counts"])
+                unspoken += record["faults"]
             else:
                 yield record
 
@@ -97,7 +119,9 @@ def speak_dialogues(
     read = partial(read_dialogues, job.folder / DIALOGUES)
     start, stop = shard_range(sum(1 for _ in read()), job.number, job.total)
     own = tracked(islice(read(), start, stop), "dialogue", stop - start, job.number, job.total)
-    job.write(chain(by_speaking(own, speak, counts, *form), [counts]))
+    faults: list[tuple[str, str]] = []
+    spoken = by_speaking(own, speak, counts, *form, lambda *fault: faults.append(fault))
+    job.write(chain(spoken, [{"counts": counts, "faults": faults}]))
 
 
 def _load_speaker(model: Path, settings: SpeakingSettings, device: str, precision: str) -> Speak:

@@ -73,7 +73,7 @@ def _training_texts(config: Configuration) -> Iterator[str]:
     settings, normalize = config.instruct_settings, config.language.normalizer
     files = filter(None, [config.sources.dialogues(TRAIN), *config.mix_of(CROSS_MODAL).text_data])
     dialogues = (d for path in files for d in read_dialogues(path, settings.skip_bad_records))
-    messages = (line for dialogue in dialogues for exchange in dialogue for line in exchange)
+    messages = (line for each in dialogues for line in chain(*each, filter(None, [each.system])))
     tables = (text(config, name).require() / "text" for name in config.sources.train)
     if settings.interleaved:  # a clause's first word may be split in another way
         messages = (piece for line in messages for piece in (line, *split_clauses(line)))

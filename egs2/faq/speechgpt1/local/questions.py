@@ -9,7 +9,6 @@ from typing import Any
 
 from off_topic import DONT_KNOW, UNKNOWN, WORD, Inventor, masked, misheard, off_topic
 
-from espnet_speechgpt.instruct.dialogues import Dialogue
 from espnet_speechgpt.prompt.conversation import Exchange
 from espnet_speechgpt.settings import read_yaml
 
@@ -93,10 +92,10 @@ def _fill(form: str, fact: list[str]) -> str:
     return text[0].upper() + text[1:]
 
 
-def dialogues(questions: list[Question], split: str) -> Iterator[Dialogue]:
+def dialogues(questions: list[Question], split: str) -> Iterator[list[Exchange]]:
     rng = random.Random(split)
     for number in range(ROUNDS if split == "train" else 1):
-        dialogue: Dialogue = []
+        dialogue: list[Exchange] = []
         for thread in _threads(questions, split, rng):
             # In the first round, every question opens a dialogue.
             goes_on = number and len(dialogue + thread) <= MAX_TURNS and rng.random() < NEW_TOPIC
@@ -159,7 +158,7 @@ def _only_typed(questions: list[Question], rng: random.Random) -> Iterator[Excha
         yield Exchange(" ".join(map(transcript, pieces)), DONT_KNOW)
 
 
-def _threads(questions: list[Question], split: str, rng: random.Random) -> list[Dialogue]:
+def _threads(questions: list[Question], split: str, rng: random.Random) -> list[list[Exchange]]:
     """Each wording of each question, with the follow-ups dealt out among them."""
     threads = [[Exchange(w, q.answer)] for q in questions for w in q.wordings[split] * q.asked]
     unknown = unknown_questions(questions, split)

@@ -1,2 +1,1 @@
-varied_copies: 1  # of each recording, with another pitch, room, noise and microphone
-reply_speakers: []  # whose speech the model learns to say; empty is everyone's. One is clearest
+../../../../../espnet_speechgpt/recipe/template/conf/cpu/instruct.yaml

@@ -1,8 +1,1 @@
-# The speech input layers.
-model_conf: {width: 128, layers: 6}
-max_steps: 1000
-batch_size: 12
-warmup_steps: 50
-final_lr_ratio: 0.02
-optim_conf: {lr: 3.0e-3, betas: [0.9, 0.98], weight_decay: 0.05}
-log_interval: 200
+../../../../../espnet_speechgpt/recipe/template/conf/cpu/lm1.yaml

@@ -1,2 +1,1 @@
-backbone: HuggingFaceTB/SmolLM2-360M-Instruct
-frozen: true
+../../../../../espnet_speechgpt/recipe/template/conf/cpu/tokens.yaml

@@ -1,0 +1,1 @@
+../../TEMPLATE/speechgpt1/cmd.sh

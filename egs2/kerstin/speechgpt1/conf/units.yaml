@@ -1,0 +1,7 @@
+encoder: openai/whisper-small
+pin_encoder: true
+min_frames: 50
+layer: 6  # the units that the model says
+num_units: 1000
+max_frames: 30000
+listening: {layer: 12, num_units: 256, levels: 8, max_frames: 20000}

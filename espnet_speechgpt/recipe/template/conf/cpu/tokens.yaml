@@ -1,0 +1,2 @@
+backbone: HuggingFaceTB/SmolLM2-360M-Instruct
+frozen: true
