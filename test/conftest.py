@@ -204,15 +204,14 @@ def model(recipe):
 def talker(recipe, tmp_path_factory):
     """A recipe with interleaved replies, whose answer to "black" depends on the turn before."""
     made = recipe.copy(tmp_path_factory.mktemp("talker") / "recipe")
-    dialogues = [(q, OPENINGS[q], "black", FOLLOW_UPS[q]) for q in OPENINGS]
-    dialogues += [
-        (*one[:length], *other) for one in dialogues for other in dialogues for length in (2, 4)
-    ]
+    topics = [(q, OPENINGS[q], "black", FOLLOW_UPS[q]) for q in OPENINGS]
+    dialogues = [(*one[:2], *other) for one in topics for other in topics]
+    dialogues += [sum(order, ()) for order in itertools.permutations(topics)] + topics
     write_dialogues(made.data / "dialogues/train.jsonl", dialogues)
     passes = "{speech_to_speech: 3, speech_to_text: 2, text_to_speech: 2, text_to_text: 2}"
     made.run_here(
         *("--instruct_args", f"--reply_format interleaved --lm2.dialogue_passes '{passes}'"),
-        *("--tokens_args", "--lm2 length=96", "--lm2_args", "--max_steps 800", "--lm3_config", ""),
+        *("--tokens_args", "--lm2 length=96", "--lm2_args", "--max_steps 700", "--lm3_config", ""),
         *("--inference_args", "--examples '[green, <b>*red*</b>]' --sampling temperature=0.5"),
     )
     return made

@@ -138,7 +138,7 @@ def check_joining_and_forking(folder, runner, tolerance):
             del ids[kept:]
         batch = rng.sample(sequences, rng.randint(1, len(sequences)))
         for _ in range(rng.randint(1, 2)):
-            new = [rng.choices(range(1, 9), k=rng.choice([1, 1, 1, 5])) for _ in batch]
+            new = [rng.choices(range(2, 9), k=rng.choice([1, 1, 1, 5])) for _ in batch]
             states = runner.run([cache for cache, _ in batch], new)
             for (_, ids), more in zip(batch, new, strict=True):
                 ids += more

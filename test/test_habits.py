@@ -3,6 +3,8 @@
 import json
 import logging
 import os
+import re
+import shutil
 import subprocess
 import time
 from functools import partial
@@ -181,3 +183,21 @@ def test_wordings_follow_the_language():
         for code in ("de-AT", "es", "fr", "hi", "it", "nl", "pt", "en")
     }
     assert len(firsts) == 8 and Wordings.load(None, "zu") == Wordings.load()
+
+
+def test_a_dry_run_gives_the_passes_over_each_stages_data(copy, caplog):
+    def forecast(*options):
+        caplog.clear()
+        with caplog.at_level("INFO"):
+            copy.run("--dry_run", "true", *options)
+        return caplog.text
+
+    longer = "--vocoder_args", "--max_steps 100 --batch_size 4"
+    assert "100 steps of 4: 5.0 passes over 80 utterances" in forecast(*longer)
+    assert "2.5 passes over 160 utterances" in forecast(*longer, "--vocoder_set", "train:2")
+    assert re.search(r" 80 utterances, 0\.0\d+ hours", forecast("--units_args", "--num_units 7"))
+    assert re.search(
+        r"9 steps of 4: \S+ passes over \d+ rows", forecast("--lm2_args", "--max_steps 9")
+    )
+    shutil.rmtree(copy.data.with_name("dump"))
+    assert "5.0 passes over 80 utterances" in forecast(*longer)

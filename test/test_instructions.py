@@ -10,6 +10,7 @@ from dummies import WORDS, say, write_dialogues
 from serving import as_file, serving
 
 from espnet_speechgpt import SpeechGPT
+from espnet_speechgpt.instruct.dialogues import Dialogue
 from espnet_speechgpt.instruct.spoken import by_speaking
 from espnet_speechgpt.prompt.conversation import Exchange
 
@@ -89,7 +90,7 @@ def test_what_an_instruction_is_about_is_spoken_only_when_it_is_needed():
     def lengths(texts, are_answers):
         return [[len(text)] for text in texts]
 
-    dialogue = [Exchange("Count.\n \nred", "3"), Exchange("Why?", "So.")]
+    dialogue = Dialogue([Exchange("Count.\n \nred", "3"), Exchange("Why?", "So.")])
     for wanted, takes in ((True, [[[3]], []]), (False, [[], []])):
         (spoken,) = by_speaking([dialogue], lengths, Counter(), with_inputs=wanted)
         assert [exchange.input_takes for exchange in spoken] == takes

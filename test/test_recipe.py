@@ -30,7 +30,9 @@ def retrained(copy, caplog):
         caplog.clear()
         with caplog.at_level(logging.INFO):
             copy.run("--dry_run", "true", *options)
-        return set(re.findall(r"would make .*/exp/(codebook|vocoder|lm\d)$", caplog.text, re.M))
+        return set(
+            re.findall(r"would make .*/exp/(codebook|vocoder|lm\d)(?: |$)", caplog.text, re.M)
+        )
 
     return run
 

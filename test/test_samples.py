@@ -10,7 +10,7 @@ from dummies import random_turn
 from espnet_speechgpt.bin import show_sample
 from espnet_speechgpt.corpus.normalizer import Normalizer
 from espnet_speechgpt.instruct.builder import Builder
-from espnet_speechgpt.instruct.dialogues import read_dialogues
+from espnet_speechgpt.instruct.dialogues import Dialogue, read_dialogues
 from espnet_speechgpt.instruct.pairs import Pair
 from espnet_speechgpt.instruct.settings import SampleSettings, SpeakingSettings
 from espnet_speechgpt.instruct.splicing import spliced
@@ -80,7 +80,10 @@ def test_a_spliced_pair_says_its_text(seed):
 
 
 def test_the_four_chain_formats(tmp_path):
-    dialogues = [[Exchange("Why?", "Because.")], [Exchange("Unheard", "Unsaid")]]
+    dialogues = [
+        Dialogue([Exchange("Why?", "Because.")]),
+        Dialogue([Exchange("Unheard", "Unsaid")]),
+    ]
     counts = Counter()
     spoken = list(from_recordings(dialogues, PAIRS, ["ann"], Normalizer(), counts))
     assert counts == {"spoken": 2, "not recorded": 2}
@@ -103,8 +106,8 @@ def test_stage_7_speaks_each_clause_on_its_own():
         return ["empty" if "bad" in text else [len(text)] for text in texts]
 
     dialogues = [
-        [Exchange("Why so, then?", "It is, and it was.")],
-        [Exchange("A", "So so, so bad")],
+        Dialogue([Exchange("Why so, then?", "It is, and it was.")]),
+        Dialogue([Exchange("A", "So so, so bad")]),
     ]
     counts = Counter()
     spoken = list(by_speaking(dialogues, speak, counts, interleaved=True))
@@ -121,7 +124,7 @@ def test_stage_7_speaks_each_clause_on_its_own():
 def test_a_recording_stays_one_span():
     said = ["a b, c d", "a b", "e f", "g h"]
     pairs = [Pair(str(number), text, "ann") for number, text in enumerate(said)]
-    dialogue = [Exchange("a b, c d", "A b, c d."), Exchange("a b", "E f, g h.")]
+    dialogue = Dialogue([Exchange("a b, c d", "A b, c d."), Exchange("a b", "E f, g h.")])
     ((whole, in_clauses),) = from_recordings([dialogue], pairs, [], Normalizer(), Counter(), True)
     assert (whole.question_takes, whole.clauses) == ([[0]], [("A b, c d.", [[0]])])
     assert in_clauses.clauses == [("E f,", [[2]]), ("g h.", [[3]])]
@@ -154,13 +157,18 @@ def test_each_turn_is_trained_once_after_the_history_that_inference_gives_it(tem
 
 def test_a_much_recorded_message_keeps_a_few_takes_from_all_over():
     pairs = (Pair(str(n), "Yes", "ann") for n in range(5000))
-    ((exchange,),) = from_recordings([[Exchange("yes", "no")]], pairs, [], Normalizer(), Counter())
+    ((exchange,),) = from_recordings(
+        [Dialogue([Exchange("yes", "no")])], pairs, [], Normalizer(), Counter()
+    )
     assert len(exchange.question_takes) == MAX_TAKES
     assert max(exchange.question_takes) > [2500]
 
 
 def test_answers_can_keep_to_one_take():
-    pairs, dialogues = [Pair(str(n), "Yes", "ann") for n in range(3)], [[Exchange("yes", "Yes.")]]
+    pairs, dialogues = (
+        [Pair(str(n), "Yes", "ann") for n in range(3)],
+        [Dialogue([Exchange("yes", "Yes.")])],
+    )
     ((made,),) = from_recordings(dialogues, pairs, [], Normalizer(), Counter(), answer_takes=1)
     assert (made.question_takes, made.clauses) == ([[0], [1], [2]], [("Yes.", [[0]])])
 
@@ -169,9 +177,8 @@ def test_a_dialogue_ends_before_its_first_answer_of_35_words():
     short, long = (Exchange("Why?", "word " * count) for count in (34, 35))
     counts = Counter()
     limit = SpeakingSettings().word_limit
-    assert (
-        list(short_enough([[short, long, short], [long], [short]], limit, counts)) == [[short]] * 2
-    )
+    dialogues = map(Dialogue, [[short, long, short], [long], [short]])
+    assert list(short_enough(dialogues, limit, counts)) == [[short]] * 2
     assert counts == {"over the word limit": 2}
 
 

@@ -52,6 +52,8 @@ def run_stage(stage: Stage, options: argparse.Namespace) -> None:
             log.info("up to date: %s", result.path)
         elif options.dry_run:
             log.info("would make %s%s", result.parent / result.name, result.differences())
+            if forecast := result.forecast():
+                log.info("  %s", forecast)
         else:
             if differences := result.differences():
                 log.info("making %s%s", result.parent / result.name, differences)

@@ -31,6 +31,7 @@ from espnet_speechgpt.model.frozen.settings import (
     OutputDescription,
 )
 from espnet_speechgpt.prompt.letters import Alphabet
+from espnet_speechgpt.recipe import forecast
 from espnet_speechgpt.recipe.configuration import FROZEN_PARTS, PARTS, Configuration
 from espnet_speechgpt.recipe.jobs import run_training
 from espnet_speechgpt.recipe.reuse import Given
@@ -98,9 +99,15 @@ def _training(config: Configuration, part: str) -> Result:
             options["centroids"] = [centroids]
         run_training(config, "frozen", name, options, folder)
 
+    def passes() -> str:
+        heard = {n: weight * len(copies(config, n)) for n, weight in config.sources.lm1.items()}
+        mix = {OUTPUT: config.sources.text2unit, INPUT: heard}.get(part, {})
+        return forecast.of_training(config, name, forecast.utterances(config, mix), "examples")
+
     inputs = config.shaping("frozen", name) | {n: each and each.key for n, each in start.items()}
     inputs["examples"] = [examples(config, False).key for examples in data[part]]
-    return Result(config.options.expdir, name, NUMBERS[part], inputs, VERSION, fill=fill)
+    parent = config.options.expdir
+    return Result(parent, name, NUMBERS[part], inputs, VERSION, fill=fill, forecast=passes)
 
 
 def _examples(

@@ -4,6 +4,8 @@ from functools import partial
 from pathlib import Path
 
 from espnet_speechgpt.corpus.entry import TRAIN
+from espnet_speechgpt.model.token_store import TokenStore
+from espnet_speechgpt.recipe import forecast
 from espnet_speechgpt.recipe.configuration import PARTS, Configuration
 from espnet_speechgpt.recipe.jobs import run_training
 from espnet_speechgpt.recipe.lm_stages import LM_STAGES, LmStage
@@ -22,9 +24,15 @@ def lm(config: Configuration, stage: LmStage) -> Result:
         data = {f"{part}_tokens": [tokens(config, stage, part).require()] for part in PARTS}
         run_training(config, "lm", stage.name, data | {"backbone": [start.model]}, folder)
 
+    def passes() -> str:
+        store = tokens(config, stage, TRAIN)
+        size = len(TokenStore(store.path).rows) if store.done else None
+        return forecast.of_training(config, stage.name, size, "rows")
+
     inputs = config.shaping("lm", stage.name)
     inputs |= {"start": start.key, "tokens": tokens(config, stage, TRAIN).key}
-    return Result(config.options.expdir, stage.name, stage.number, inputs, VERSION, fill=fill)
+    parent = config.options.expdir
+    return Result(parent, stage.name, stage.number, inputs, VERSION, fill=fill, forecast=passes)
 
 
 def lm_after(config: Configuration, stages: list[LmStage]) -> Result | Given:

@@ -1,12 +1,13 @@
 """Stage 4: a unit dump of each set, and of each of its varied copies."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.instruct.pairs import PairSource
+from espnet_speechgpt.recipe import forecast
 from espnet_speechgpt.recipe.configuration import Configuration
 from espnet_speechgpt.recipe.jobs import Job, run_jobs
 from espnet_speechgpt.recipe.stage import Result, Stage
@@ -48,7 +49,8 @@ def units(config: Configuration, name: str, copy: int = 0) -> Result:
     else:
         inputs |= {"audio": audio_hash(config, name), "precision": precision}
     label = f"varied-{name}" if copy else name
-    return Result(options.dumpdir / "units", label, NUMBER, inputs, VERSION, fill=fill)
+    parent, size = options.dumpdir / "units", partial(forecast.of_audio, config, name)
+    return Result(parent, label, NUMBER, inputs, VERSION, fill=fill, forecast=size)
 
 
 def extract_units(

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from espnet_speechgpt.corpus.entry import TRAIN, VALID
+from espnet_speechgpt.recipe import forecast
 from espnet_speechgpt.recipe.configuration import Configuration
 from espnet_speechgpt.recipe.jobs import run_training
 from espnet_speechgpt.recipe.reuse import Given
@@ -29,9 +30,13 @@ def vocoder(config: Configuration) -> Result | Given:
         data |= {"start_from": [start.path]} if start else {}
         run_training(config, "vocoder", "vocoder", data, folder)
 
+    def passes() -> str:
+        return forecast.of_training(config, "vocoder", forecast.utterances(config, sources.vocoder))
+
     inputs = config.shaping("vocoder", "vocoder")
     inputs |= {"units": units_hash(config, sources.vocoder), "start": start and start.key}
-    return Result(config.options.expdir, "vocoder", NUMBER, inputs, VERSION, fill=fill)
+    parent = config.options.expdir
+    return Result(parent, "vocoder", NUMBER, inputs, VERSION, fill=fill, forecast=passes)
 
 
 def _skipped(config: Configuration) -> str | None:
