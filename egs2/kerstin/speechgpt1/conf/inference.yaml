@@ -1,4 +1,4 @@
-sampling: {ctc_weight: 0.7}  # the LLM knows little German, so it has less say in a transcript
+sampling: {ctc_weight: 0.6}  # chosen on the validation set
 examples:
   - Was ist die Hauptstadt von Frankreich?
   - Welche Farbe hat der Himmel?

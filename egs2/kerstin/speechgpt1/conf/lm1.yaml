@@ -1,6 +1,6 @@
 # The speech input layers.
-model_conf: {width: 192, layers: 4, dropout: 0.1, unit_dropout: 0.15}
-max_steps: 1500
+model_conf: {width: 128, layers: 10, dropout: 0.2, unit_dropout: 0.3}
+max_steps: 1800
 batch_size: 8
 warmup_steps: 50
 final_lr_ratio: 0.02
