@@ -66,10 +66,13 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     return getattr(torch, precision)
 
 
+def has_avx2() -> bool:
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
 def prefers_int8(device: torch.device) -> bool:
     """Whether it is a CPU that multiplies integers quickly, but not bfloat16."""
-    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return device.type == "cpu" and has_vectors and pick_dtype("auto", device) == torch.float32
+    return device.type == "cpu" and has_avx2() and pick_dtype("auto", device) == torch.float32
 
 
 def floating(dtype: torch.dtype, device: torch.device) -> torch.dtype:

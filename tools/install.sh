@@ -4,7 +4,8 @@
 #
 #   tools/install.sh [--cpu | --cuda12]
 #
-# --cpu takes a torch without CUDA, several GB smaller, and --cuda12 one for an older GPU or driver.#
+# --cpu takes a torch without CUDA, several GB smaller, and --cuda12 one for an older GPU or driver.
+#
 # PYTHON=/path/to/python chooses the interpreter of a new tools/venv; otherwise one is found or fetched.
 set -euo pipefail
 

@@ -32,10 +32,8 @@ class Item(NamedTuple):
     answers: Sequence[str] = ()  # any of which is right, as a whole
 
 
-def usual_questions(dialogues: Path | None, language: str | None) -> Path | None:
-    """Held-out dialogues, or else the package's model-written questions in this language."""
-    if dialogues and dialogues.stat().st_size:
-        return dialogues
+def packaged_questions(language: str | None) -> Path | None:
+    """The package's model-written questions in this language, if it has any."""
     path = Path(__file__).with_name("questions") / f"{base_language(language)}.tsv"
     return path if path.exists() else None
 

@@ -24,24 +24,23 @@ def edits(reference: str, hypothesis: str, split: Callable[[str], list[str]]) ->
 
 def ratio(parts: Parts) -> Score | None:
     """The ratio of the two sums, with its bootstrap interval. None if the lower sum is 0."""
-    table, rng = np.array(parts, float).reshape(-1, 2), np.random.default_rng(0)
-    above, below = table.sum(0)
-    if not below:
-        return None
-    draws = (table[rng.integers(len(table), size=len(table))] for _ in range(RESAMPLES))
-    sums = np.array([draw.sum(0) for draw in draws])
-    sums = sums[sums[:, 1] > 0]
-    tail = (1 - CONFIDENCE) / 2
-    return Score(above / below, *np.quantile(sums[:, 0] / sums[:, 1], [tail, 1 - tail]))
+    return _bootstrapped([parts], lambda ratios: ratios[:, 0])
 
 
 def difference(first: Parts, second: Parts) -> Score | None:
     """The second ratio less the first, in percent, by a bootstrap that keeps the items paired."""
-    table, rng = np.array([first, second], float).reshape(2, -1, 2), np.random.default_rng(0)
+    return _bootstrapped([first, second], lambda ratios: 100 * np.diff(ratios)[:, 0])
+
+
+def _bootstrapped(
+    runs: Sequence[Parts], statistic: Callable[[np.ndarray], np.ndarray]
+) -> Score | None:
+    """`statistic` takes (draws, runs) of ratios. Each draw takes the same items from every run."""
+    table, rng = np.array(runs, float).reshape(len(runs), -1, 2), np.random.default_rng(0)
     if not table[..., 1].sum(1).all():
         return None
     size = table.shape[1]
-    draws = [table, *(table[:, rng.integers(size, size=size)] for _ in range(RESAMPLES))]
-    sums = np.array([sum for draw in draws if (sum := draw.sum(1))[:, 1].all()])
-    changes, tail = 100 * np.diff(sums[..., 0] / sums[..., 1])[:, 0], (1 - CONFIDENCE) / 2
-    return Score(*map(float, [changes[0], *np.quantile(changes[1:], [tail, 1 - tail])]))
+    drawn = (table[:, rng.integers(size, size=size)].sum(1) for _ in range(RESAMPLES))
+    sums = np.array([table.sum(1), *(each for each in drawn if each[:, 1].all())])
+    values, tail = statistic(sums[..., 0] / sums[..., 1]), (1 - CONFIDENCE) / 2
+    return Score(*map(float, [values[0], *np.quantile(values[1:], [tail, 1 - tail])]))

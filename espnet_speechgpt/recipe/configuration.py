@@ -8,7 +8,7 @@ from typing import Any
 from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.evaluation.benchmarks import Kind as BenchmarkKind
-from espnet_speechgpt.evaluation.benchmarks import usual_questions
+from espnet_speechgpt.evaluation.benchmarks import packaged_questions
 from espnet_speechgpt.evaluation.settings import EvaluationSettings
 from espnet_speechgpt.instruct.settings import DialogueMix, InstructSettings, StageMix
 from espnet_speechgpt.instruct.wordings import Wordings
@@ -79,8 +79,9 @@ class Configuration:
         if self.reuse.model or settings.questions or not settings.assistant_count:
             return {}
         # Only a frozen LLM knows more than its dialogues taught, and may word an answer otherwise.
-        known = usual_questions(None, self.language.code) if self.frozen else None
-        path = known or usual_questions(dialogues, None)
+        path = packaged_questions(self.language.code) if self.frozen else None
+        if not path and dialogues and dialogues.stat().st_size:
+            path = dialogues
         return (
             {ASSISTANT: ("questions", path)}
             if path and ASSISTANT not in self.options.test_sets

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from espnet_speechgpt.devices import has_avx2
+
 ONEDNN = torch.ops.mkldnn
 _GELU: tuple = "gelu", [], "none"  # what oneDNN applies to a product
 _PLAIN: tuple = "none", [], ""
@@ -154,5 +156,4 @@ def products_for(device: torch.device, dtype: torch.dtype) -> Products | None:
         return None
     if dtype == torch.bfloat16 and ONEDNN._is_mkldnn_bf16_supported():
         return OneDnn(dtype)
-    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return Int8() if dtype == torch.int8 and is_x86 else None
+    return Int8() if dtype == torch.int8 and has_avx2() else None

@@ -36,7 +36,8 @@ def sources(paths: list[Path]) -> dict[Path, Rows]:
     """The rows of the manifests that say most. The others are what those were made from."""
     if paths and not find_spec("lhotse"):
         raise ValueError(f'{paths[0]} is Lhotse\'s: pip install "/path/to/checkout[lhotse]"')
-    by_kind = {kind: [path for path in paths if kind_of(path) == kind] for kind in _KEYS}
+    kinds = {path: kind_of(path) for path in paths}
+    by_kind = {kind: [path for path in paths if kinds[path] == kind] for kind in _KEYS}
 
     @cache
     def recordings() -> dict[str, Any]:
