@@ -18,6 +18,7 @@ from espnet_speechgpt.tokenizer.dump import UnitDump, extract_shard, merge_shard
 from espnet_speechgpt.tokenizer.encoder import load_encoder, save_truncated, wants_normalized_audio
 from espnet_speechgpt.tokenizer.interface import learn_codebook, load_tokenizer
 from espnet_speechgpt.tokenizer.kmeans import sample_frames
+from espnet_speechgpt.tokenizer.whisper import babble
 
 CPU = torch.device("cpu")
 
@@ -48,7 +49,6 @@ def save_spectral_encoder(folder, family):
             "d_model": 32,
             "encoder_layers": 3,
             "decoder_layers": 1,
-            "max_source_positions": 25,
         }
         sizes |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2, "init_std": 0.2}
         model = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig(**sizes))
@@ -64,20 +64,20 @@ def save_spectral_encoder(folder, family):
 @pytest.mark.parametrize("family", ["whisper", "wav2vec2-bert"])
 def test_an_encoder_of_spectra_equals_the_full_models_layer(tmp_path, family):
     model, samples = save_spectral_encoder(tmp_path / "full", family), noise(7920)
-    if family == "whisper":  # which has 25 positions here, so that it needs no padding
-        samples, model = noise(8000), model.get_encoder()
-        inputs = transformers.WhisperFeatureExtractor()(
-            samples, padding="longest", return_tensors="pt"
-        )
+    if family == "whisper":  # the one clip for which the shared padding is exact
+        samples, model = np.pad(babble(), (0, 3200)), model.get_encoder()
+        inputs = transformers.WhisperFeatureExtractor()(samples, return_tensors="pt")
     else:
         inputs = transformers.SeamlessM4TFeatureExtractor()(samples, return_tensors="pt")
     full = model(**inputs, output_hidden_states=True).hidden_states
     assert not wants_normalized_audio(str(tmp_path / "full"))
+    tolerance = 0.02 if family == "whisper" else 1e-4  # its last frame sees no padding in conv1
     for layer in range(4):
         save_truncated(str(tmp_path / "full"), layer, tmp_path / str(layer))
         encoder = load_encoder(tmp_path / str(layer), False, CPU, torch.float32)
+        features = next(encoder.features(samples))
         torch.testing.assert_close(
-            next(encoder.features(samples)), full[layer][0, :24], atol=1e-4, rtol=0
+            features, full[layer][0, : len(features)], atol=tolerance, rtol=0
         )
     rounded = load_encoder(tmp_path / "3", False, CPU, torch.bfloat16)
     for length in (400, 559, 560, 719, 720, 3281):
@@ -97,6 +97,21 @@ def test_an_encoder_of_spectra_gives_units_that_tell_the_tones_apart(tmp_path, r
     settings["centroids"] = tmp_path / "learned/centroids.safetensors"
     learn_codebook(corpora, UnitSettings(**settings), tmp_path / "given", CPU)
     assert Codebook.read(tmp_path / "given") == Codebook.read(tmp_path / "learned")
+
+
+def test_whispers_units_do_not_depend_on_where_a_sound_is(tmp_path, recipe):
+    save_spectral_encoder(tmp_path / "encoder", "whisper")
+    corpora = [(FormattedSet(recipe.one("dump/audio/train-*")), 1)]
+    listening = {"layer": 2, "num_units": 8, "levels": 1, "max_frames": 2000}
+    settings = {"encoder": str(tmp_path / "encoder"), "num_units": 8, "layer": 1}
+    learn_codebook(corpora, UnitSettings(**settings, listening=listening), tmp_path / "book", CPU)
+    tokenize, phrase = load_tokenizer(tmp_path / "book"), say(PHRASES[4])
+    phrase = phrase[: len(phrase) // 320 * 320]
+    repeats = 1200 * 320 // len(phrase)  # so there are several chunks
+    units = tokenize.streams(np.tile(phrase, repeats))[len(phrase) // 320 - 1 :]
+    units = units.view(repeats - 1, -1, 2)
+    assert ((units == units[0]).float().mean((0, 1)) > 0.7).all()
+    assert len(units[..., 0].unique()) > 2
 
 
 def test_a_revision_is_asked_of_the_hub(tmp_path, hub):

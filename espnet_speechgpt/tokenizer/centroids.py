@@ -7,7 +7,7 @@ import torch
 
 from espnet_speechgpt.artefacts.pickles import read_joblib
 from espnet_speechgpt.artefacts.weights import read_weights
-from espnet_speechgpt.tokenizer.codebook import LISTENING
+from espnet_speechgpt.tokenizer.codebook import LISTENING, POSITIONS
 
 
 def read_centroids(path: Path) -> np.ndarray:
@@ -16,12 +16,19 @@ def read_centroids(path: Path) -> np.ndarray:
         arrays = [np.load(path, allow_pickle=False)]
     elif path.suffix.lower() == ".safetensors":
         tables = read_weights(path)
-        arrays = [table.float().numpy() for name, table in tables.items() if name != LISTENING]
+        own = (name for name in tables if name != LISTENING and not name.startswith(POSITIONS))
+        arrays = [tables[name].float().numpy() for name in own]
     else:
         arrays = [read_joblib(path).get("cluster_centers_")]
     if [getattr(array, "ndim", 0) for array in arrays] != [2] or not np.isfinite(arrays[0]).all():
         raise ValueError(f"{path} must hold one table of centroids, as an array or by joblib.dump")
     return np.array(arrays[0], np.float32, order="C")
+
+
+def read_position_means(path: Path) -> dict[str, np.ndarray]:
+    """The tables of position means that lie beside a file's centroids, by name."""
+    tables = read_weights(path) if path.suffix.lower() == ".safetensors" else {}
+    return {n: table.float().numpy() for n, table in tables.items() if n.startswith(POSITIONS)}
 
 
 def as_embeddings(path: Path, width: int, generator: torch.Generator | None = None) -> torch.Tensor:

@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 ENCODER = "encoder"
 CENTROIDS = "centroids.safetensors"
 LISTENING = "listening"  # in that file, as (levels, units, width), and a unit dump's table
+POSITIONS = "position_means."  # there too, before a layer's number, if the encoder has positions
 FRAME_RATE = 50  # a second, wherever a stored file states no other
 HOP_LENGTH = SAMPLE_RATE // FRAME_RATE  # the same, in samples
 

@@ -23,6 +23,7 @@ from espnet_speechgpt.tokenizer.fairseq import convert_hubert
 from espnet_speechgpt.tokenizer.fast_encoder import FastEncoder, can_run
 from espnet_speechgpt.tokenizer.framing import FRAME_LENGTH, FRAME_SHIFT, SAMPLE_RATE, count_frames
 from espnet_speechgpt.tokenizer.products import products_for
+from espnet_speechgpt.tokenizer.whisper import SharedPadding
 
 CONTEXT_FRAMES = 100  # encoded on each side of a chunk, then thrown away
 
@@ -40,6 +41,8 @@ class Encoder:
     """HuBERT, wav2vec2 or WavLM, which read the waveform."""
 
     chunk_frames = 1500  # 30 s; attention's memory grows with the square of this
+    positions = 0  # that it tells apart, if it adds absolute ones to its features
+    position_means: torch.Tensor | None = None  # (positions, width), which are taken away again
 
     def __init__(
         self,
@@ -101,6 +104,16 @@ class Encoder:
             end = (last - 1) * FRAME_SHIFT + FRAME_LENGTH if last < frames else len(samples)
             yield self._encode(samples[first * FRAME_SHIFT : end])[start - first :][:size]
 
+    def mean_by_position(self, clips: Iterator[np.ndarray], windows: int) -> torch.Tensor:
+        """(positions, width): the mean features of `windows` stretches of the clips, end to end."""
+        size, waiting = (self.positions - 1) * FRAME_SHIFT + FRAME_LENGTH, np.empty(0, np.float32)
+        total = torch.zeros(())
+        for _ in range(windows):
+            while len(waiting) < size:
+                waiting = np.concatenate([waiting, next(clips)])
+            total, waiting = total + self._encode(waiting[:size]).cpu(), waiting[size:]
+        return total / windows
+
     @torch.inference_mode()
     def _encode(self, samples: np.ndarray) -> torch.Tensor:
         audio = torch.from_numpy(samples).to(self._device, non_blocking=True)
@@ -112,7 +125,8 @@ class Encoder:
             last = self._run(audio)
         finally:
             _TAPPED.reset(token)
-        return torch.cat([features[:frames].float() for features in (*tapped, last)], 1)
+        features = torch.cat([each[:frames].float() for each in (*tapped, last)], 1)
+        return features if self.position_means is None else features - self.position_means[:frames]
 
 
 class W2vBertEncoder(Encoder):
@@ -130,9 +144,10 @@ class W2vBertEncoder(Encoder):
 
 
 class WhisperEncoder(Encoder):
-    """Runs without Whisper's padding to 30 s, which would make every clip cost as much as that."""
+    """Whisper's, whose features carry each frame's position."""
 
-    chunk_frames = 1499 - 2 * CONTEXT_FRAMES  # it has 1500 positions
+    positions = 750  # half of its window, so that there is always padding to attend to
+    chunk_frames = positions - 1 - 2 * CONTEXT_FRAMES
 
     @staticmethod
     def load_model(name: str | Path, config: Any, **options: Any) -> Any:
@@ -143,19 +158,7 @@ class WhisperEncoder(Encoder):
         return load_pretrained(modeling_whisper.WhisperEncoder, name, **options)
 
     def _forward(self, model: Any) -> Forward:
-        extractor = transformers.WhisperFeatureExtractor(feature_size=model.config.num_mel_bins)
-
-        def forward(audio: torch.Tensor) -> torch.Tensor:
-            options = {"sampling_rate": SAMPLE_RATE, "padding": "longest", "return_tensors": "pt"}
-            with torch.autocast("cpu", enabled=False):
-                mel = extractor(audio.cpu().numpy(), **options).input_features.to(audio.device)
-            x = F.gelu(model.conv2(F.gelu(model.conv1(mel)))).mT
-            x = x + model.embed_positions.weight[: x.shape[1]]
-            for layer in model.layers:
-                x = layer(x, None)
-            return model.layer_norm(x[0]) if len(model.layers) == model.config.full_layers else x[0]
-
-        return forward
+        return SharedPadding(model)
 
 
 FAMILIES = dict.fromkeys(["hubert", "wav2vec2", "wavlm"], Encoder)

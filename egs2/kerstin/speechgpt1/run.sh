@@ -9,4 +9,4 @@ for name in language units vocoder text2unit instruct tokens lm1 lm2 inference e
     [ -e "$config" ] || config=../../TEMPLATE/speechgpt1/conf/cpu/$name.yaml
     options+=("--${name}_config" "$config")
 done
-exec ./speechgpt.sh "${options[@]}" "$@"
+exec ./speechgpt.sh "${options[@]}" --vocoder_args "--max_steps 2000" "$@"

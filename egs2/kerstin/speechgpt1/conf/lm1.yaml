@@ -1,6 +1,6 @@
 # The speech input layers.
-model_conf: {width: 128, layers: 10, dropout: 0.2, unit_dropout: 0.3}
-max_steps: 1800
+model_conf: {width: 128, layers: 8, dropout: 0.2, unit_dropout: 0.2}
+max_steps: 2000
 batch_size: 8
 warmup_steps: 50
 final_lr_ratio: 0.02
