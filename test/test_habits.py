@@ -125,11 +125,13 @@ def test_the_best_checkpoint_is_kept_and_a_finished_training_goes_on(backbone, t
     same(further, run("straight", max_steps=step + 2))
 
 
-def test_validation_gives_error_rates_and_audio(frozen_recipe):
-    def events(name):
-        return EventAccumulator(str(frozen_recipe.one(f"exp/{name}-*/tensorboard"))).Reload()
+def test_validation_gives_error_rates_and_audio(recipe, frozen_recipe):
+    def events(name, of=frozen_recipe):
+        return EventAccumulator(str(of.one(f"exp/{name}-*/tensorboard"))).Reload()
 
     assert events("lm1").Scalars("valid/wer")[-1].value < 50
+    assert events("lm2", recipe).Scalars("valid/wer")[-1].value < 50
+    assert "valid/wer" not in events("lm1", recipe).Tags()["scalars"]  # it has no transcripts
     assert events("vocoder").Audio("valid/resynthesis_1")[-1].length_frames > 1600
 
 
@@ -185,7 +187,7 @@ def test_wordings_follow_the_language():
     assert len(firsts) == 8 and Wordings.load(None, "zu") == Wordings.load()
 
 
-def test_a_dry_run_gives_the_passes_over_each_stages_data(copy, caplog):
+def test_a_dry_run_gives_each_stages_data_and_cost(copy, caplog):
     def forecast(*options):
         caplog.clear()
         with caplog.at_level("INFO"):
@@ -199,5 +201,16 @@ def test_a_dry_run_gives_the_passes_over_each_stages_data(copy, caplog):
     assert re.search(
         r"9 steps of 4: \S+ passes over \d+ rows", forecast("--lm2_args", "--max_steps 9")
     )
+    days = [
+        float(re.search(r"about (\S+) days", forecast("--lm2_args", f"--max_steps {steps}"))[1])
+        for steps in (30_000_000, 60_000_000)
+    ]
+    assert days[1] / days[0] == pytest.approx(2, rel=0.1)
+    formatted = sum(path.stat().st_size for path in copy.one("dump/audio/train-*").glob("*.ark"))
     shutil.rmtree(copy.data.with_name("dump"))
-    assert "5.0 passes over 80 utterances" in forecast(*longer)
+    said = forecast(*longer)
+    assert "5.0 passes over 80 utterances" in said and "no estimate" not in said
+    megabytes = re.search(r"audio/train.*\n.*\n.* (\S+) MB of disk", said)[1]
+    assert 0.5 < 1e6 * float(megabytes) / formatted < 2
+    shutil.rmtree(copy.data)
+    assert "no estimate: " in forecast()

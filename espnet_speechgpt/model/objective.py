@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from espnet2.lm.espnet_model import ESPnetLanguageModel
 
+from espnet_speechgpt.model.error_rates import error_rates
 from espnet_speechgpt.model.speech_lm import SpeechLM
 from espnet_speechgpt.model.token_store import TASKS
 from espnet_speechgpt.prompt.template import Role
@@ -79,7 +80,9 @@ class SpeechGPTModel(ESPnetLanguageModel):
                 own = _places(task_of == index)
                 stats[f"loss_{TASKS[index]}"] = losses[move(own)].mean()
                 stats[f"count_loss_{TASKS[index]}"] = torch.tensor(len(own))
-        if self.ctc_weight and self.training:
+        if not self.training:
+            stats |= self._error_rates(states, text, roles)
+        elif self.ctc_weight:
             loss = loss + self.ctc_weight * self._ctc(states, text, roles) / count
         return loss, stats, move(count)
 
@@ -93,6 +96,20 @@ class SpeechGPTModel(ESPnetLanguageModel):
         ids = F.pad(text, (0, width - text.shape[1])) * inside
         losses = F.cross_entropy(self.lm(ids[:, :-1])[0].mT, ids[:, 1:], reduction="none")
         return losses * inside[:, 1:], text_lengths - 1
+
+    def _error_rates(
+        self, states: torch.Tensor, text: torch.Tensor, roles: torch.Tensor
+    ) -> dict[str, torch.Tensor]:
+        """Of the transcripts, each token guessed from the true ones before it, as in ESPnet."""
+        spelled = has(roles, Role.TRANSCRIPT) & has(roles, Role.SCORED)
+        if not spelled.any():
+            return {}
+        before = states.index_select(0, _places(spelled).to(states.device) - 1)
+        logits = (self.lm.logits(rows)[:, : self.lm.first_unit] for rows in before.split(256))
+        guessed = torch.cat([each.argmax(1) for each in logits]).cpu()
+        decode, lengths = self.lm.template.vocabulary.decode, _run_lengths(spelled).tolist()
+        both = (ids.split(lengths) for ids in (text[spelled], guessed))
+        return error_rates(*([decode(ids.tolist()) for ids in texts] for texts in both))
 
     def _noisy(
         self, text: torch.Tensor, roles: torch.Tensor, seeds: torch.Tensor | None

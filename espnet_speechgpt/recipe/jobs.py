@@ -15,11 +15,11 @@ from espnet_speechgpt.cluster.submit import check_slot, submit
 from espnet_speechgpt.cluster.ticket import LOCAL, Slot
 from espnet_speechgpt.corpus.records import write_records
 from espnet_speechgpt.recipe.configuration import Configuration
+from espnet_speechgpt.recipe.options import JOBS_A_GPU
 from espnet_speechgpt.settings import write_yaml
 from espnet_speechgpt.training.defaults import Kind
 
 ORDERS = "orders.yaml"
-JOBS_A_GPU = 2  # each holds a model, and a second fills the gaps that the first leaves
 
 
 class Job(NamedTuple):

@@ -27,6 +27,7 @@ CONFIGS = {
     "card": "stage 15: the model card's description and licences",
 }
 TUNABLE = ("vocoder", *(stage.name for stage in LM_STAGES))
+JOBS_A_GPU = 2  # each holds a model, and a second fills the gaps that the first leaves
 # Options that users know from ESPnet's recipes, and what takes their place.
 _ESPNETS = {
     "lang": "use --language_args '--code de'",
@@ -149,7 +150,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
             if re.fullmatch(pattern, word[2:].replace("-", "_")):
                 parser.error(f"{word} is ESPnet's: here, {ours}")
     options = parser.parse_args(joined)
-    options.nj = options.nj or 2 * max(1, options.ngpu)
+    options.nj = options.nj or JOBS_A_GPU * max(1, options.ngpu)
     return options
 
 

@@ -14,6 +14,7 @@ from espnet_speechgpt.artefacts.lock import lock_or_refuse
 from espnet_speechgpt.cluster.progress import heartbeat
 from espnet_speechgpt.recipe import preflight, stages
 from espnet_speechgpt.recipe.configuration import Configuration
+from espnet_speechgpt.recipe.forecast import results as forecast
 from espnet_speechgpt.recipe.jobs import training_slot
 from espnet_speechgpt.recipe.stage import Result, Stage
 
@@ -52,8 +53,8 @@ def run_stage(stage: Stage, options: argparse.Namespace) -> None:
             log.info("up to date: %s", result.path)
         elif options.dry_run:
             log.info("would make %s%s", result.parent / result.name, result.differences())
-            if forecast := result.forecast():
-                log.info("  %s", forecast)
+            for line in forecast.lines(result.forecast):
+                log.info("  %s", line)
         else:
             if differences := result.differences():
                 log.info("making %s%s", result.parent / result.name, differences)

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 class Result(Artefact):
     fill: Callable[[Path], None]  # writes the result into the folder that it is given
     resumes: bool = True  # it can go on from what an interrupted run left there
-    forecast: Callable[[], str] = str  # of its data and the passes over that, for a dry run
+    forecast: Callable[[], Iterable[object]] = tuple  # lines on its data and cost, for a dry run
 
     @property
     def model(self) -> Path:

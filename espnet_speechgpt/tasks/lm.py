@@ -17,13 +17,11 @@ from espnet_speechgpt.settings import construct
 from espnet_speechgpt.tasks.step_task import StepTask
 from espnet_speechgpt.training.batches import Batch
 from espnet_speechgpt.training.datasets import TokenRows
-from espnet_speechgpt.training.options import LMOptions, StepOptions
+from espnet_speechgpt.training.options import CPU_TOKENS, LMOptions, StepOptions
 from espnet_speechgpt.training.parallel import shard
 from espnet_speechgpt.training.ranks import Ranks
 from espnet_speechgpt.training.trainer import StepTrainer
 from espnet_speechgpt.zoo.classes import register
-
-CPU_TOKENS = 1024  # in one pass; more take memory, and a CPU runs them no faster
 
 register()  # on import, as ESPnet's workers start afresh
 

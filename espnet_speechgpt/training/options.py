@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from espnet_speechgpt.settings import Precision, Settings
 
 DEFAULT_STEPS = 1000
+CPU_TOKENS = 1024  # in one pass; more take memory, and a CPU runs them no faster
 # These can change between two runs of one training without changing its weights.
 HARMLESS = {"log_interval", "log_level", "use_tensorboard"}
 HARMLESS |= {"use_wandb", "wandb_project", "wandb_entity", "wandb_name"}

@@ -1,11 +1,12 @@
 """Stage 3: the speech tokenizer."""
 
 import logging
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.recipe.configuration import Configuration
+from espnet_speechgpt.recipe.forecast import results as forecast
 from espnet_speechgpt.recipe.jobs import Job, run_jobs
 from espnet_speechgpt.recipe.reuse import Given
 from espnet_speechgpt.recipe.stage import Result, Stage
@@ -56,7 +57,9 @@ def codebook(config: Configuration) -> Result | Given:
         inputs["listening"] = settings.listening.model_dump()
         inputs["spoken"] = [(audio_hash(config, name), weight) for name, weight in spoken.items()]
     fill = learn if config.has_encoder else note_outside
-    return Result(config.options.expdir, "codebook", NUMBER, inputs, VERSION, fill=fill)
+    cost = partial(forecast.of_codebook, config) if config.has_encoder else tuple
+    parent = config.options.expdir
+    return Result(parent, "codebook", NUMBER, inputs, VERSION, fill=fill, forecast=cost)
 
 
 def learn_codebook(

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.evaluation.benchmarks import read_items
 from espnet_speechgpt.evaluation.settings import BenchmarkOrders, TestSetOrders
 from espnet_speechgpt.recipe.configuration import ASSISTANT, PARTS, Configuration
+from espnet_speechgpt.recipe.forecast import results as forecast
 from espnet_speechgpt.recipe.jobs import Job, run_jobs
 from espnet_speechgpt.recipe.stage import Result, Stage
 from espnet_speechgpt.recipe.stages.formatting import audio, audio_hash, text
@@ -26,7 +27,7 @@ from espnet_speechgpt.recipe.stages.tokens import backbone
 from espnet_speechgpt.settings import override
 from espnet_speechgpt.zoo.manifest import InferenceSettings
 
-NUMBER, VERSION = 13, 3
+NUMBER, VERSION = 13, 4
 ITEMS_A_JOB = 32  # fewer don't repay its start
 
 type Orders = TestSetOrders | BenchmarkOrders
@@ -49,7 +50,8 @@ def decoded(config: Configuration, name: str) -> Result:
                 write_records(folder / f"{measure}.jsonl", (record for *_, record in records))
 
     inputs |= settings | {"model": final_model(config).key}
-    return Result(config.options.expdir, f"decode-{name}", NUMBER, inputs, VERSION, fill=fill)
+    parent, cost = config.options.expdir, partial(forecast.of_decoding, config, name)
+    return Result(parent, f"decode-{name}", NUMBER, inputs, VERSION, fill=fill, forecast=cost)
 
 
 def decoding_defaults(config: Configuration) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Stage 2: each data directory as a checked, formatted set and a table of transcripts."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from espnet_speechgpt.corpus.checking import DurationLimits
@@ -10,6 +10,7 @@ from espnet_speechgpt.corpus.formatting import format_shard, list_recordings, me
 from espnet_speechgpt.corpus.tables import optional_table, write_table
 from espnet_speechgpt.evaluation.benchmarks import read_items
 from espnet_speechgpt.recipe.configuration import Configuration
+from espnet_speechgpt.recipe.forecast.sampling import of_formatting
 from espnet_speechgpt.recipe.jobs import Job, run_jobs
 from espnet_speechgpt.recipe.stage import Result, Stage
 
@@ -28,7 +29,8 @@ def audio(config: Configuration, name: str) -> Result:
             merge_formatted(source, folder, jobs, audio(config, name).path)
 
     inputs = {"tables": config.sources.audio_stamp(name), "seconds": seconds}
-    return Result(options.dumpdir / "audio", name, NUMBER, inputs, AUDIO_VERSION, fill=fill)
+    parent, cost = options.dumpdir / "audio", partial(of_formatting, config, name)
+    return Result(parent, name, NUMBER, inputs, AUDIO_VERSION, fill=fill, forecast=cost)
 
 
 def format_audio(job: Job, seconds: list[float]) -> None:

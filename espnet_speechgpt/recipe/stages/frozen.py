@@ -31,8 +31,8 @@ from espnet_speechgpt.model.frozen.settings import (
     OutputDescription,
 )
 from espnet_speechgpt.prompt.letters import Alphabet
-from espnet_speechgpt.recipe import forecast
 from espnet_speechgpt.recipe.configuration import FROZEN_PARTS, PARTS, Configuration
+from espnet_speechgpt.recipe.forecast import results as forecast
 from espnet_speechgpt.recipe.jobs import run_training
 from espnet_speechgpt.recipe.reuse import Given
 from espnet_speechgpt.recipe.stage import Result, Stage
@@ -99,10 +99,9 @@ def _training(config: Configuration, part: str) -> Result:
             options["centroids"] = [centroids]
         run_training(config, "frozen", name, options, folder)
 
-    def passes() -> str:
+    def passes() -> Iterator[object]:
         heard = {n: weight * len(copies(config, n)) for n, weight in config.sources.lm1.items()}
-        mix = {OUTPUT: config.sources.text2unit, INPUT: heard}.get(part, {})
-        return forecast.of_training(config, name, forecast.utterances(config, mix), "examples")
+        return forecast.of_frozen(config, part, heard)
 
     inputs = config.shaping("frozen", name) | {n: each and each.key for n, each in start.items()}
     inputs["examples"] = [examples(config, False).key for examples in data[part]]

@@ -1,12 +1,13 @@
 """Stages 9 to 11: a training for each entry of `LM_STAGES`, from the result of the one before."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from espnet_speechgpt.corpus.entry import TRAIN
 from espnet_speechgpt.model.token_store import TokenStore
-from espnet_speechgpt.recipe import forecast
 from espnet_speechgpt.recipe.configuration import PARTS, Configuration
+from espnet_speechgpt.recipe.forecast import results as forecast
 from espnet_speechgpt.recipe.jobs import run_training
 from espnet_speechgpt.recipe.lm_stages import LM_STAGES, LmStage
 from espnet_speechgpt.recipe.reuse import Given
@@ -24,10 +25,10 @@ def lm(config: Configuration, stage: LmStage) -> Result:
         data = {f"{part}_tokens": [tokens(config, stage, part).require()] for part in PARTS}
         run_training(config, "lm", stage.name, data | {"backbone": [start.model]}, folder)
 
-    def passes() -> str:
+    def passes() -> Iterator[object]:
         store = tokens(config, stage, TRAIN)
-        size = len(TokenStore(store.path).rows) if store.done else None
-        return forecast.of_training(config, stage.name, size, "rows")
+        rows = len(TokenStore(store.path).rows) if store.done else 0
+        return forecast.of_lm(config, stage.name, rows)
 
     inputs = config.shaping("lm", stage.name)
     inputs |= {"start": start.key, "tokens": tokens(config, stage, TRAIN).key}

@@ -1,12 +1,13 @@
 """Stage 12: the model folder and its zip, from trained parts and from those of other models."""
 
 import logging
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from espnet_speechgpt.artefacts.atomic import point
 from espnet_speechgpt.artefacts.fingerprint import fingerprint
 from espnet_speechgpt.recipe.configuration import Configuration
+from espnet_speechgpt.recipe.forecast import results as forecast
 from espnet_speechgpt.recipe.reuse import Given
 from espnet_speechgpt.recipe.stage import Result, Stage
 from espnet_speechgpt.recipe.stages import frozen
@@ -57,7 +58,8 @@ def pack(config: Configuration) -> Result:
     inputs["reply_speakers"] = config.instruct_settings.reply_speakers
     if config.reuse.lm:
         inputs["manifest"] = config.sources.hash(config.reuse.lm.path.with_name(MANIFEST))
-    return Result(config.options.expdir, "pack", NUMBER, inputs, VERSION, fill=fill, resumes=False)
+    parent, cost = config.options.expdir, partial(forecast.of_pack, config)
+    return Result(parent, "pack", NUMBER, inputs, VERSION, fill=fill, resumes=False, forecast=cost)
 
 
 def final_model(config: Configuration) -> Result | Given:

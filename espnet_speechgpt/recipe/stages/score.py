@@ -21,6 +21,7 @@ from espnet_speechgpt.evaluation.runs import write_run
 from espnet_speechgpt.evaluation.scoring import score_set
 from espnet_speechgpt.evaluation.settings import JudgeSettings
 from espnet_speechgpt.recipe.configuration import Configuration
+from espnet_speechgpt.recipe.forecast import results as forecast
 from espnet_speechgpt.recipe.jobs import Job, run_jobs
 from espnet_speechgpt.recipe.settings import LanguageSettings
 from espnet_speechgpt.recipe.stage import Result, Stage
@@ -50,7 +51,8 @@ def scored(config: Configuration, name: str) -> Result:
 
     inputs = language | {"decoded": source.key, "precision": judge.precision}
     inputs["judge"] = config.sources.pretrained_hash(judge.model)
-    return Result(config.options.expdir, f"score-{name}", NUMBER, inputs, VERSION, fill=fill)
+    parent, cost = config.options.expdir, partial(forecast.of_scoring, config, name)
+    return Result(parent, f"score-{name}", NUMBER, inputs, VERSION, fill=fill, forecast=cost)
 
 
 def score(job: Job, source: Path, judge: JudgeSettings, language: LanguageSettings) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.instruct.builder import repeated
-from espnet_speechgpt.recipe import forecast
 from espnet_speechgpt.recipe.configuration import Configuration
+from espnet_speechgpt.recipe.forecast import results as forecast
 from espnet_speechgpt.recipe.jobs import run_training
 from espnet_speechgpt.recipe.stage import Result, Stage
 from espnet_speechgpt.recipe.stages.codebook import codebook
@@ -49,12 +49,8 @@ def text2unit(config: Configuration) -> Result:
         pairs = _pairs(config).require()
         run_training(config, "text2unit", "text2unit", {"pairs": [pairs]}, folder)
 
-    def passes() -> str:
-        size = forecast.utterances(config, config.sources.text2unit)
-        return forecast.of_training(config, "text2unit", size)
-
     inputs = {"pairs": _pairs(config, False).key} | config.shaping("text2unit", "text2unit")
-    parent = config.options.expdir
+    parent, passes = config.options.expdir, partial(forecast.of_text2unit, config)
     return Result(parent, "text2unit", NUMBER, inputs, VERSION, fill=fill, forecast=passes)
 
 

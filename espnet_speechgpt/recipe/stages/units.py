@@ -7,8 +7,8 @@ from typing import Any
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.mixing import Mix
 from espnet_speechgpt.instruct.pairs import PairSource
-from espnet_speechgpt.recipe import forecast
 from espnet_speechgpt.recipe.configuration import Configuration
+from espnet_speechgpt.recipe.forecast import results as forecast
 from espnet_speechgpt.recipe.jobs import Job, run_jobs
 from espnet_speechgpt.recipe.stage import Result, Stage
 from espnet_speechgpt.recipe.stages.codebook import codebook, codebook_hash
@@ -49,8 +49,9 @@ def units(config: Configuration, name: str, copy: int = 0) -> Result:
     else:
         inputs |= {"audio": audio_hash(config, name), "precision": precision}
     label = f"varied-{name}" if copy else name
-    parent, size = options.dumpdir / "units", partial(forecast.of_audio, config, name)
-    return Result(parent, label, NUMBER, inputs, VERSION, fill=fill, forecast=size)
+    parent = options.dumpdir / "units"
+    cost = tuple if given else partial(forecast.of_units, config, name, not spared)
+    return Result(parent, label, NUMBER, inputs, VERSION, fill=fill, forecast=cost)
 
 
 def extract_units(

@@ -1,10 +1,11 @@
 """Stage 5: the unit vocoder."""
 
+from functools import partial
 from pathlib import Path
 
 from espnet_speechgpt.corpus.entry import TRAIN, VALID
-from espnet_speechgpt.recipe import forecast
 from espnet_speechgpt.recipe.configuration import Configuration
+from espnet_speechgpt.recipe.forecast import results as forecast
 from espnet_speechgpt.recipe.jobs import run_training
 from espnet_speechgpt.recipe.reuse import Given
 from espnet_speechgpt.recipe.stage import Result, Stage
@@ -30,12 +31,9 @@ def vocoder(config: Configuration) -> Result | Given:
         data |= {"start_from": [start.path]} if start else {}
         run_training(config, "vocoder", "vocoder", data, folder)
 
-    def passes() -> str:
-        return forecast.of_training(config, "vocoder", forecast.utterances(config, sources.vocoder))
-
     inputs = config.shaping("vocoder", "vocoder")
     inputs |= {"units": units_hash(config, sources.vocoder), "start": start and start.key}
-    parent = config.options.expdir
+    parent, passes = config.options.expdir, partial(forecast.of_vocoder, config)
     return Result(parent, "vocoder", NUMBER, inputs, VERSION, fill=fill, forecast=passes)
 
 

@@ -12,11 +12,11 @@ fi
 data=${1:-data}
 python3 -m espnet_speechgpt.bin.speechgpt prepare --share-speakers "$KERSTIN" "$data"
 
-# Smaller training sets, for `--train_set`: the whole has about 100 minutes.
+# Smaller training sets, for `--train_set`: the whole has 90 minutes.
 for minutes in 10 30; do
     mkdir -p "$data/train_${minutes}min"
     for table in wav.scp text utt2spk; do
-        awk -v tenths=$((minutes / 10)) 'NR % 10 < tenths' "$data/train/$table" \
+        awk -v step=$((90 / minutes)) 'NR % step == 0' "$data/train/$table" \
             >"$data/train_${minutes}min/$table"
     done
 done
