@@ -74,19 +74,32 @@ def test_only_a_short_recording_is_written_after_examples_of_short_messages(froz
     assert short_turns("de") == short_turns(None) == []
 
 
+def as_written(model, text):
+    """A text with the states that the LLM would have if that were its answer."""
+    runner = model.engine.frozen.runner
+    (ids, spans), start = runner.lm.chat.answered(Context(""), "", text)
+    (states,) = runner.run([runner.backend.new_cache()], [ids[:-1]])
+    return Written(text, [end for _, end in spans[start:-1]], states[start:])
+
+
+def test_synthesis_needs_no_llm(frozen_recipe, monkeypatch):
+    monkeypatch.delattr("espnet_speechgpt.engine.runner.load_frozen_runner")
+    assert len(SpeechGPT(frozen_recipe.exp / "model").synthesize("red and").audio) > 3200
+
+
 def test_it_says_words_that_it_never_said(frozen):
     decoder, letter_of = frozen.engine.frozen, {}
     for letter in " rednaж":
         letter_of |= dict.fromkeys(frozen.units(heard(letter * 5)).units, letter)
     for text in NEW_TEXTS:
-        units = decoder.say(decoder.read(text), "ann").tolist()
+        units = decoder.say(Written(text), "ann").tolist()
         letters = [letter_of[unit] for unit in units if unit in letter_of]
         assert (
             "".join(c for c, after in zip(letters, [*letters[1:], ""], strict=True) if c != after)
             == text
         )
         assert len(frozen.synthesize(text).audio) == 320 * len(
-            decoder.say(decoder.read(text), frozen.engine.manifest.voice)
+            decoder.say(Written(text), frozen.engine.manifest.voice)
         )
         assert len(units) / len(text) == pytest.approx(6, rel=0.3)  # as in the corpus
 
@@ -147,7 +160,7 @@ def test_both_connections_have_learned_and_reach_only_their_own_tokens(frozen):
         ids, added = decoder.prompt(Context(SYSTEM), "blue\n\n", "Red and.", speech)
         changed = [id for id, row in zip(ids[-len(added) :], added, strict=True) if row.any()]
         assert chat.decode(changed) == "Red and."
-        letters = decoder.connections.from_llm(decoder.read("red, red"), "_red, red_")
+        letters = decoder.connections.from_llm(as_written(frozen, "red, red"), "_red, red_")
     assert letters.any(1).all()
     assert not torch.allclose(letters[1], letters[6])  # the same letter, in another context
 
@@ -180,7 +193,7 @@ def test_a_stream_a_batch_and_a_kept_cache_give_one_reply(frozen):
     ],
 )
 def test_a_first_clause_starts_before_it_ends_and_sounds_the_same(frozen, monkeypatch, text):
-    whole = frozen.engine.frozen.read(text)
+    whole = as_written(frozen, text)
 
     def write(prompt, sampling):
         for count, end in enumerate(whole.ends, 1):

@@ -13,22 +13,13 @@ from espnet_speechgpt.engine.letter_scores import Prefix, Spellings
 from espnet_speechgpt.engine.reply import Transcript, Usage
 from espnet_speechgpt.engine.runner import Runner
 from espnet_speechgpt.engine.sampling import Sampler
-from espnet_speechgpt.engine.scheduler import (
-    Head,
-    Job,
-    Pass,
-    Scheduler,
-    Subjob,
-    forked,
-    last,
-    returning,
-)
+from espnet_speechgpt.engine.scheduler import Head, Job, Pass, Scheduler, Subjob, forked
 from espnet_speechgpt.engine.speculation import Speculation, look_up
 from espnet_speechgpt.engine.transcript_search import TranscriptSearch
 from espnet_speechgpt.errors import RequestError
 from espnet_speechgpt.model.frozen.connections import Connections, Written
 from espnet_speechgpt.model.frozen.input_layers import Heard
-from espnet_speechgpt.model.frozen.lm import READING_ALOUD, FrozenLM
+from espnet_speechgpt.model.frozen.lm import FrozenLM
 from espnet_speechgpt.model.frozen.settings import CONNECTIONS, INPUT, OUTPUT, WEIGHTS
 from espnet_speechgpt.model.frozen.storage import load_input_layers, load_output_layers
 from espnet_speechgpt.prompt.chat import Context, short_turns
@@ -194,15 +185,6 @@ class FrozenDecoder:
         banned = torch.tensor(list(lm.chat.special_ids - lm.chat.ends), dtype=ids.dtype)
         return Head(allowed=torch.isin(ids, banned, invert=True).to(self._device), top=top)
 
-    def read(self, text: str) -> Written:
-        """A given text, with the states that the LLM has when it says that."""
-        if not self.connections:
-            return Written(text, [], torch.zeros(0))
-        (ids, spans), start = self.runner.lm.chat.answered(READING_ALOUD, "", text)
-        job = returning(self.scheduler.prefill(ids[:-1], start, head=None))
-        (states,) = last(next(self.scheduler.run([job]))).output.states
-        return Written(text, [end for _, end in spans[start:-1]], states[start + 1 - len(ids) :])
-
     @torch.inference_mode()
     def say(self, clause: Written, voice: str, is_whole: bool = True) -> torch.Tensor | None:
         """A unit for each frame of a clause, unless it has nothing to say.
@@ -212,6 +194,7 @@ class FrozenDecoder:
         layers = self.output_layers
         if not (said := layers.alphabet.to_say(clause.text)):
             return None
-        added = self.connections.from_llm(clause, said) if self.connections else None
+        connections = self.connections if clause.ends else None
+        added = connections.from_llm(clause, said) if connections else None
         voices = layers.description.voices  # a vocoder may have more, which get the first's timing
         return layers(said, voices.index(voice) if voice in voices else 0, added, is_whole)

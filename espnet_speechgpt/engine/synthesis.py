@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,12 @@ from espnet_speechgpt.corpus.pauses import split_audio
 from espnet_speechgpt.engine.engine import MIN_CONTINUATION, Engine
 from espnet_speechgpt.engine.reply import Reply, Usage
 from espnet_speechgpt.engine.scheduler import last
+from espnet_speechgpt.model.frozen.connections import Written
 from espnet_speechgpt.prompt.conversation import Request, Task, spans
 from espnet_speechgpt.prompt.grammar import ReplyGrammar
 from espnet_speechgpt.prompt.pieces import split_clauses, split_text
 from espnet_speechgpt.tokenizer.codebook import hop_length
 from espnet_speechgpt.zoo.manifest import Sampling
-
-if TYPE_CHECKING:
-    from espnet_speechgpt.model.frozen.connections import Written
 
 CHUNK_UNITS = 40  # about a second of speech
 # The first chunk is small, to be soon. Each lasts while the next is made, and larger ones spare
@@ -120,12 +118,12 @@ def _or_nothing(chunks: Iterator[Chunk | None]) -> Iterator[Chunk | None]:
 
 
 def _read_aloud(engine: Engine, text: str, voice: Voice) -> Iterator[Chunk]:
-    """A text through the speech output layers. Usage counts its characters, and the frames."""
+    """A text through the output layers, with no LLM. Usage counts its characters, and frames."""
     alphabet, frames = engine.frozen.output_layers.alphabet, 0
     if unknown := alphabet.lacks(text):
         log.warning("this model can't say these letters, and leaves them out: %s", unknown[:40])
     for clause in filter(alphabet.to_say, split_clauses(text)):
-        for audio in ClauseStream(engine, voice).finish(engine.frozen.read(clause)):
+        for audio in ClauseStream(engine, voice).finish(Written(clause)):
             frames += len(audio) // hop_length(engine.folder.codebook.frame_rate)
             yield Chunk(audio, False, Usage(len(text), 0, frames))
 
@@ -138,7 +136,7 @@ class ClauseStream:
         self._stream, self._chunk = engine.vocoder_stream(voice.number), voice.chunk_units
         self._frames = 0  # that the vocoder has been given
 
-    def begin(self, words: "Written") -> Iterator[np.ndarray]:
+    def begin(self, words: Written) -> Iterator[np.ndarray]:
         """Yield what is sure of the audio, given the clause's first words."""
         frames = self._say(words, is_whole=False)
         least = self._stream.frame_lookahead + FIRST_CHUNK_FRAMES
@@ -146,7 +144,7 @@ class ClauseStream:
             self._frames = len(frames)
             yield self._stream.advance_frames(frames, last=False)
 
-    def finish(self, clause: "Written") -> Iterator[np.ndarray]:
+    def finish(self, clause: Written) -> Iterator[np.ndarray]:
         """Yield the rest."""
         if (frames := self._say(clause)) is None:
             return

@@ -1,5 +1,6 @@
 """What passes between the speech layers and the LLM beside text. Both start at zero."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,11 @@ from espnet_speechgpt.prompt.letters import Alphabet, nearest_offsets
 
 
 class Written(NamedTuple):
-    """A text with the LLM's state at each of its tokens."""
+    """A text, and if the LLM wrote it, the state at each of its tokens."""
 
     text: str
-    ends: list[int]  # of each token, in characters
-    states: torch.Tensor  # (tokens, width)
+    ends: Sequence[int] = ()  # of each token, in characters
+    states: torch.Tensor = torch.zeros(0)  # (tokens, width)
 
 
 class Connections(nn.Module):

@@ -10,9 +10,7 @@ from espnet_speechgpt.artefacts.pinned import Pin, resolve
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, read_config
 from espnet_speechgpt.model.adapter import Adapter
 from espnet_speechgpt.model.architectures import check_backbone, context_length, finish_logits
-from espnet_speechgpt.prompt.chat import ChatTemplate, Context
-
-READING_ALOUD = Context("")  # a given text is read as the answer to an empty question
+from espnet_speechgpt.prompt.chat import ChatTemplate
 
 
 class Backbone:

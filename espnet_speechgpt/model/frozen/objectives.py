@@ -22,7 +22,7 @@ from espnet_speechgpt.model.frozen.examples import (
     TurnExample,
 )
 from espnet_speechgpt.model.frozen.input_layers import Heard, SpeechInputLayers
-from espnet_speechgpt.model.frozen.lm import READING_ALOUD, FrozenLM
+from espnet_speechgpt.model.frozen.lm import FrozenLM
 from espnet_speechgpt.model.frozen.output_layers import PHONES_A_LETTER, SpeechOutputLayers
 from espnet_speechgpt.model.frozen.settings import ALIGNER, ConnectionSettings
 from espnet_speechgpt.model.frozen.storage import save_layers
@@ -223,7 +223,7 @@ class Connecting(Objective):
         return F.kl_div(actual, expected, reduction="batchmean", log_target=True)
 
     def _written(self, spoken: list[SpokenExample]) -> torch.Tensor:
-        turns = [self.lm.chat.answered(READING_ALOUD, "", each.text) for each in spoken]
+        turns = [self.lm.chat.answered(Context(""), "", each.text) for each in spoken]
         with torch.no_grad():
             states = self.lm.hidden_states([tokens.ids[:-1] for tokens, _ in turns])
         added = []
