@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from espnet_speechgpt.bin.allocator import keep_freed_memory
+from espnet_speechgpt.bin.allocator import collect_seldom, keep_freed_memory
 from espnet_speechgpt.cluster.lifetime import end_if_rank, end_with_parent
 from espnet_speechgpt.errors import complain
 
@@ -25,6 +25,7 @@ def user_facing() -> Iterator[None]:
     """Log to stderr, keep libraries quiet, and turn mistakes into messages."""
     end_with_parent()
     keep_freed_memory()
+    collect_seldom()
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # transcripts keep their letters in any locale

@@ -12,6 +12,7 @@ from transformers import (
     WhisperForConditionalGeneration,
     WhisperProcessor,
 )
+from transformers.modeling_outputs import BaseModelOutput
 
 from espnet_speechgpt.artefacts.pretrained import load_pretrained, locator
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
@@ -19,6 +20,7 @@ from espnet_speechgpt.corpus.numbers import base_language
 from espnet_speechgpt.corpus.pauses import split_audio
 from espnet_speechgpt.devices import pick_device, pick_dtype
 from espnet_speechgpt.evaluation.settings import JudgeSettings
+from espnet_speechgpt.tokenizer.whisper import SharedPadding
 
 WINDOW_SECONDS = 30  # Whisper hears no more at once
 TOKENS_PER_SECOND = 12  # twice fast speech; stops the loops that Whisper falls into on noise
@@ -52,6 +54,7 @@ class Judge:
             AttentionMaskInterface.register("by_products", AttentionMaskInterface()["sdpa"])
             self._model.set_attn_implementation("by_products")
         self._processor = WhisperProcessor.from_pretrained(**locator(settings.model))
+        self._shared = SharedPadding(self._model.get_encoder()) if settings.shared_padding else None
         config = self._model.generation_config
         config.max_length = None  # or transformers warns at each batch that our limit wins
         multilingual = getattr(config, "is_multilingual", False)
@@ -67,11 +70,16 @@ class Judge:
 
     @torch.inference_mode()
     def _transcribe_batch(self, pieces: list[np.ndarray]) -> list[str]:
-        inputs = self._processor(pieces, sampling_rate=SAMPLE_RATE, return_tensors="pt")
         limits = [16 + TOKENS_PER_SECOND * len(piece) // SAMPLE_RATE for piece in pieces]
-        features = inputs.input_features.to(self._model.device, self._model.dtype)
-        ids = self._model.generate(features, max_new_tokens=max(limits), **self._task)
+        ids = self._model.generate(**self._inputs(pieces), max_new_tokens=max(limits), **self._task)
         return [  # each cut as it would be alone
             self._processor.decode(row[:limit], skip_special_tokens=True).strip()
             for row, limit in zip(ids, limits, strict=True)
         ]
+
+    def _inputs(self, pieces: list[np.ndarray]) -> dict[str, Any]:
+        if self._shared:
+            states = [self._shared.with_padding(torch.tensor(piece)) for piece in pieces]
+            return {"encoder_outputs": BaseModelOutput(torch.stack(states))}  # type: ignore[arg-type]
+        inputs = self._processor(pieces, sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        return {"input_features": inputs.input_features.to(self._model.device, self._model.dtype)}

@@ -34,6 +34,7 @@ class Counts(Settings):
 class JudgeSettings(Settings):
     model: str = "openai/whisper-base"
     precision: Precision = "auto"
+    shared_padding: bool = False  # quicker on short clips, but not exactly Whisper
 
 
 class EvaluationSettings(Settings):

@@ -13,7 +13,7 @@ import transformers
 
 from espnet_speechgpt.tokenizer.framing import FRAME_SHIFT, SAMPLE_RATE
 
-BABBLE_SECONDS = 1.5
+BABBLE_SECONDS, EDGE_SAMPLES = 1.5, SAMPLE_RATE // 2
 
 type KeysAndValues = tuple[torch.Tensor, torch.Tensor]  # each (1, heads, frames, head width)
 
@@ -69,14 +69,22 @@ class SharedPadding:
             layer.self_attn = _Attention(layer.self_attn)
         window, samples = model.config.max_source_positions * FRAME_SHIFT, babble()
         with torch.inference_mode():
-            self(torch.from_numpy(np.pad(samples, (0, window))[:window]))
+            self._padding = self(torch.from_numpy(np.pad(samples, (0, window))[:window]))
+
+    def with_padding(self, audio: torch.Tensor) -> torch.Tensor:
+        """The same for the whole window, as Whisper's decoder reads it."""
+        # Its own silence covers the babble, and the edge that the first layers see.
+        samples = max(len(audio), int(BABBLE_SECONDS * SAMPLE_RATE)) + EDGE_SAMPLES
+        own = self(F.pad(audio, (0, min(samples, len(self._padding) * FRAME_SHIFT) - len(audio))))
+        return torch.cat([own, self._padding[len(own) :]])
 
     def __call__(self, audio: torch.Tensor) -> torch.Tensor:
         model, options = self._model, {"padding": "longest", "return_tensors": "pt"}
         with torch.autocast("cpu", enabled=False):
             mel = self._mel(audio.cpu().numpy(), sampling_rate=SAMPLE_RATE, **options)
-        x = F.gelu(model.conv2(F.gelu(model.conv1(mel.input_features.to(model.device))))).mT
+        x = F.gelu(model.conv2(F.gelu(model.conv1(mel.input_features.to(model.conv1.weight))))).mT
         x = x + model.embed_positions.weight[: x.shape[1]]
         for layer in model.layers:
             x = layer(x, None)
-        return model.layer_norm(x[0]) if len(model.layers) == model.config.full_layers else x[0]
+        is_cut = len(model.layers) < getattr(model.config, "full_layers", 0)
+        return x[0] if is_cut else model.layer_norm(x[0])

@@ -4,8 +4,6 @@ from typing import Any
 
 import torch
 from espnet2.gan_tts.abs_gan_tts import AbsGANTTS
-from espnet2.gan_tts.hifigan import HiFiGANMultiScaleMultiPeriodDiscriminator as Discriminator
-from espnet2.gan_tts.hifigan import loss as losses
 
 from espnet_speechgpt.corpus.audio import SAMPLE_RATE
 from espnet_speechgpt.settings import construct
@@ -41,6 +39,12 @@ class UnitHiFiGAN(AbsGANTTS):
         )
         if not for_training:  # the default discriminators have 71M parameters
             return
+        # These take a second to import.
+        from espnet2.gan_tts.hifigan import (
+            HiFiGANMultiScaleMultiPeriodDiscriminator as Discriminator,
+        )
+        from espnet2.gan_tts.hifigan import loss as losses
+
         self.discriminator = construct(
             Discriminator, discriminator_conf or {}, "discriminator_conf"
         )

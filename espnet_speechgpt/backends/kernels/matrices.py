@@ -18,6 +18,7 @@ KINDS = {
     "int8": tile.INT8,
 }
 _BLOCK = 16 * ROWS  # rows that stay in the cache while the panels pass
+_STORED = PANEL * math.ceil(128 / PANEL)  # outputs that are packed at once, within the cache
 
 
 class Matrices(NamedTuple):
@@ -42,21 +43,30 @@ def empty_matrices(precision: str, layers: int, outputs: int, inputs: int) -> Ma
 
 def store(matrices: Matrices, layer: int, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
     """Pack one layer's (outputs, inputs) weight. In int8, each output has its own scale."""
-    outputs = len(weight)
     if bias is not None:
-        matrices.biases[layer, :outputs] = bias.float().numpy()
+        matrices.biases[layer, : len(weight)] = bias.float().numpy()
     if matrices.kind == tile.INT8:
-        scales = (weight.float().abs().amax(1) / 127).clamp(min=1e-30)
-        matrices.scales[layer, :outputs] = scales.numpy()
-        weight = (weight / scales[:, None]).round_()
-        matrices.levels[layer] = min(2**15 - 1, 2**31 // (int(weight.abs().sum(1).max()) + 1) - 1)
-        weight = weight.to(torch.int8).contiguous().view(torch.int16)
-    else:
-        weight = weight.to(torch.float32 if matrices.kind == tile.FLOAT32 else torch.bfloat16)
-    if matrices.kind == PAIRS:
-        weight = weight.contiguous().view(torch.int32)
-    panels = F.pad(weight, (0, 0, 0, -outputs % PANEL)).unflatten(0, (-1, PANEL)).mT
-    torch.from_numpy(matrices.panels[layer]).view(weight.dtype).view(panels.shape).copy_(panels)
+        matrices.levels[layer] = 2**15 - 1
+    dtype = torch.float32 if matrices.kind in (tile.FLOAT32, tile.INT8) else torch.bfloat16
+    for first in range(0, len(weight), _STORED):
+        rows = weight[first : first + _STORED].to(dtype)
+        if matrices.kind == tile.INT8:
+            rows = _as_integers(rows, matrices, layer, first).view(torch.int16)
+        elif matrices.kind == PAIRS:
+            rows = rows.contiguous().view(torch.int32)
+        panels = F.pad(rows, (0, 0, 0, -len(rows) % PANEL)).unflatten(0, (-1, PANEL)).mT
+        place = torch.from_numpy(matrices.panels[layer, first // PANEL :][: len(panels)])
+        place.view(rows.dtype).view(panels.shape).copy_(panels)
+
+
+def _as_integers(rows: torch.Tensor, matrices: Matrices, layer: int, first: int) -> torch.Tensor:
+    """Round the outputs from `first` on, and note their scales and the inputs that they allow."""
+    scales = (rows.abs().amax(1) / 127).clamp(min=1e-30)
+    matrices.scales[layer, first : first + len(rows)] = scales.numpy()
+    rounded = (rows / scales[:, None]).round_()
+    integers, largest = rounded.to(torch.int8).contiguous(), int(rounded.abs_().sum(1).max())
+    matrices.levels[layer] = min(matrices.levels[layer], 2**31 // (largest + 1) - 1)
+    return integers
 
 
 @kernel

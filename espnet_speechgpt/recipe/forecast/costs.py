@@ -161,10 +161,10 @@ def generating(machine: "Machine", llm: Shape, read: float, written: float) -> C
     return Cost(seconds, size + machine.bytes_a_weight * llm.in_llm / 2, 0)
 
 
-def judging(machine: "Machine", whisper: Shape, clips: float, clip: float) -> Cost:
-    """Whisper's transcripts of clips, each of which it pads to 30 s."""
-    to_keys = 2 * whisper.layers * whisper.width * (whisper.width + WHISPER_FRAMES)
-    each = machine.products(whisper.in_layers() + to_keys, WHISPER_FRAMES, whisper.width)
+def judging(machine: "Machine", whisper: Shape, clips: float, clip: float, shared: bool) -> Cost:
+    """Whisper's transcripts of clips. Unless that is `shared`, each is padded to 30 s."""
+    each = encoding(machine, whisper, *[clip + 1 if shared else 30] * 2).seconds
+    each += machine.products(2 * whisper.layers * whisper.width**2, WHISPER_FRAMES, whisper.width)
     cached = 2 * whisper.layers * whisper.width * WHISPER_FRAMES  # of a clip, read at each step
     each += clip * TOKENS * machine.reading(machine.bytes_a_weight * (cached + whisper.in_llm / 8))
     weights = whisper.in_layers() + whisper.in_llm

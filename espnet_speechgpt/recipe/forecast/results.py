@@ -244,5 +244,6 @@ def of_scoring(config: Configuration, name: str) -> Lines:
         yield Cost(2, 2e8, 1e5)
         return
     yield f"{clips:,.0f} clips to judge"
-    judge, machine = Shape.of(config.evaluation_settings.judge.model), _machine(config.options.ngpu)
-    yield costs.as_jobs(costs.judging(machine, judge, clips, clip), disk=1e3 * clips)
+    judge, machine = config.evaluation_settings.judge, _machine(config.options.ngpu)
+    cost = costs.judging(machine, Shape.of(judge.model), clips, clip, judge.shared_padding)
+    yield costs.as_jobs(cost, disk=1e3 * clips)

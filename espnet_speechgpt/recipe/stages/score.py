@@ -50,6 +50,7 @@ def scored(config: Configuration, name: str) -> Result:
             pass
 
     inputs = language | {"decoded": source.key, "precision": judge.precision}
+    inputs |= judge.model_dump(include={"shared_padding"}, exclude_defaults=True)
     inputs["judge"] = config.sources.pretrained_hash(judge.model)
     parent, cost = config.options.expdir, partial(forecast.of_scoring, config, name)
     return Result(parent, f"score-{name}", NUMBER, inputs, VERSION, fill=fill, forecast=cost)
@@ -112,6 +113,7 @@ def scores_so_far(config: Configuration, model: str) -> Report:
     settings = manifest.model_dump(include={"voice", "sampling"})
     settings |= config.language.model_dump(include={"code", "normalizer"})
     settings |= {"precision": evaluation.precision, "judge_precision": evaluation.judge.precision}
+    settings |= {"judge_padding": "shared"} if evaluation.judge.shared_padding else {}
     report = Report.read(model, public_name(evaluation.judge.model), settings, folders)
     report.unmeasured.update(unmeasured(report.sets, manifest, is_judged(config.language.code)))
     return report
