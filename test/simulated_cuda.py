@@ -1,4 +1,4 @@
-"""A CUDA device for machines without one, to run inference on: `install()` it in a new process.
+"""A CUDA device for machines without one, for all but gradients: `install()` it in a new process.
 
 Its tensors keep their values on the host, but are held to CUDA's rules: they don't mix with the
 host's, and a graph records only kernels, which a replay runs again on the same memory. It counts
@@ -9,7 +9,9 @@ import threading
 from collections import Counter
 from contextlib import contextmanager, nullcontext
 
+import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -19,6 +21,7 @@ aten, COUNTS = torch.ops.aten, Counter()
 WAITING = {aten._local_scalar_dense, aten.nonzero, aten._unique2, aten.unique_consecutive}
 WAITING |= {aten.masked_select, aten.equal}
 INDEXING = {aten.index, aten.index_put, aten.index_put_}
+MIXING = {aten.copy_, aten._ctc_loss}  # CTC takes its lengths from the host
 recording = threading.local()
 
 
@@ -58,6 +61,8 @@ def launch(op, args, kwargs):
     is_there = any(isinstance(each, OnDevice) for each in tree_leaves((args, kwargs)))
     if not (arrives or is_there):
         return op(*args, **kwargs)
+    if op._overloadpacket in (aten._use_cudnn_ctc_loss, aten._use_miopen_ctc_loss):
+        return False
     if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
         with Device():
             return op.decompose(*args, **kwargs)
@@ -65,7 +70,7 @@ def launch(op, args, kwargs):
     kind, leaves = op._overloadpacket, target is not None and not arrives
     indices = args[1] if kind in INDEXING and isinstance(args[0], OnDevice) else []
     strangers = on_host((args, kwargs))
-    if is_there and kind is not aten.copy_ and len(strangers) > len(on_host(indices)):
+    if is_there and kind not in MIXING and len(strangers) > len(on_host(indices)):
         raise RuntimeError(f"{op} got tensors of two devices")
     if any(isinstance(each, torch.Generator) for each in tree_leaves((args, kwargs))):
         raise RuntimeError(f"{op} got the host's generator")
@@ -122,19 +127,38 @@ def attention(q, k, v, attn_mask=None, dropout_p=0, is_causal=False, scale=None,
     )[0]
 
 
+def backward(loss):
+    """Zero gradients for all that the loss depends on, as autograd's engine asks the driver."""
+    nodes, seen = [loss.grad_fn], set()
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            seen.add(node)
+            nodes += [earlier for earlier, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                node.variable.grad = torch.zeros_like(node.variable)
+
+
 def install():
     torch._C._ensureCUDADeviceGuardSet()
     torch._C._set_only_lift_cpu_tensors(True)  # each thread's `torch.tensor` then comes by us
     torch.__future__.set_overwrite_module_params_on_conversion(True)
     torch.inference_mode = torch.no_grad  # which a wrapper's views can't be made under
-    F.scaled_dot_product_attention = attention
+    F.scaled_dot_product_attention, torch.Tensor.backward = attention, backward
     answers = {"is_available": True, "device_count": 1, "current_device": 0, "_lazy_init": None}
     answers |= {"is_bf16_supported": True, "get_device_capability": (9, 0), "Stream": None}
     answers |= {"get_arch_list": ["sm_90"], "synchronize": None, "device": nullcontext()}
+    answers |= {"set_device": None, "max_memory_allocated": 0}
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     torch.cuda.is_current_stream_capturing = lambda: bool(getattr(recording, "graph", None))
     torch.cuda.CUDAGraph, torch.cuda.graph = Graph, record
+
+    def save(tensors, save=dcp.save, **options):  # which would copy on a stream of its own
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(torch.cuda, "is_available", lambda: False)
+            return save(tree_map_only(OnDevice, lambda each: each.held, tensors), **options)
+
+    dcp.save = save
 
     def run_on_device(thread, run=threading.Thread.run):
         torch._C._set_only_lift_cpu_tensors(True)

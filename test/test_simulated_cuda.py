@@ -1,4 +1,4 @@
-"""Inference on a simulated GPU, with its graphs: the CPU's results, for few launches and waits."""
+"""A simulated GPU, with its graphs: the CPU's results, for few launches and waits."""
 
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
@@ -11,9 +11,15 @@ import torch
 from conftest import OPENINGS
 from dummies import say, spell
 from test_fast_paths import folder  # noqa: F401
+from trainings import Training
 
 from espnet_speechgpt import SpeechGPT
 from espnet_speechgpt.graphs import Graphed
+from espnet_speechgpt.settings import read_yaml
+from espnet_speechgpt.tasks.frozen import FrozenTask
+from espnet_speechgpt.tasks.lm import UnitLMTask
+from espnet_speechgpt.tasks.vocoder import UnitVocoderTask
+from espnet_speechgpt.training.step import Stepper
 
 pytestmark = pytest.mark.xdist_group("simulated_cuda")
 
@@ -64,6 +70,46 @@ def test_a_step_of_decoding_takes_one_wait_and_few_launches(on_gpu, talker, prec
     assert counts["replays"] > 20
     assert counts["waits"] <= counts["replays"] + 10  # the rest fetch the units and the audio
     assert counts["launches"] < 80 * counts["replays"]  # with the encoder's and the vocoder's
+
+
+def take_two_steps(task, trained, output, ngpu):
+    """Return (the second step's counts, the first one's losses), of a recipe's training."""
+    counts, train = [], Stepper.train
+
+    def counted(*arguments):
+        simulated_cuda.COUNTS.clear()
+        outcome = train(*arguments)
+        counts.append(simulated_cuda.COUNTS.copy())
+        return outcome
+
+    accepted = task._acting_options() - {"config", "output_dir"}
+    config = {n: value for n, value in read_yaml(trained / "config.yaml").items() if n in accepted}
+    config |= {"max_steps": 2, "log_interval": 1, "max_valid_size": 2, "precision": "float32"}
+    training = Training(task, output, config | ({"mel_only_steps": 1} if "tts" in config else {}))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Stepper, "train", counted)
+        training(name := f"on_{ngpu}", ngpu=ngpu)
+    return counts[1], {key: loss for key, loss in training.losses(name).items() if key[1] == 1}
+
+
+@pytest.mark.parametrize(
+    "fixture, name, task, waits, launches",
+    [
+        ("recipe", "lm2", UnitLMTask, 6, 800),  # all its waits are for the step's statistics
+        ("recipe", "lm3", UnitLMTask, 7, 900),
+        ("recipe", "vocoder", UnitVocoderTask, 12, 3000),
+        ("frozen_recipe", "text2unit", FrozenTask, 20, 400),
+        ("frozen_recipe", "lm1", FrozenTask, 6, 200),
+        ("frozen_recipe", "lm2", FrozenTask, 110, 1100),
+    ],
+)
+def test_a_training_has_the_cpus_losses_for_few_waits(
+    on_gpu, request, tmp_path, fixture, name, task, waits, launches
+):
+    trained = request.getfixturevalue(fixture).one(f"exp/{name}-*")
+    counts, losses = on_gpu(take_two_steps, task, trained, tmp_path, 1)
+    assert losses and losses == pytest.approx(take_two_steps(task, trained, tmp_path, 0)[1], 1e-3)
+    assert 0 < counts["waits"] <= waits and counts["launches"] <= launches
 
 
 def mix_devices():

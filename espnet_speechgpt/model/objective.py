@@ -31,6 +31,8 @@ class SpeechGPTModel(ESPnetLanguageModel):
     or without `ctc_head` shares the LM's.
     """
 
+    moves_batches = True  # so a trainer leaves them on the host
+
     def __init__(
         self,
         lm: SpeechLM,
@@ -59,7 +61,8 @@ class SpeechGPTModel(ESPnetLanguageModel):
         ESPnet's own LM task gives only `text` and `text_lengths`: one sample a row, all scored.
         """
         # What depends on the batch alone is worked out on the CPU, or a GPU would be waited for.
-        move, text = partial(torch.Tensor.to, device=text.device, non_blocking=True), text.cpu()
+        device = self.lm.speech_embedding.weight.device
+        move, text = partial(torch.Tensor.to, device=device, non_blocking=True), text.cpu()
         if roles is None:
             assert text_lengths is not None
             inside = torch.arange(text.shape[1]) < text_lengths.cpu()[:, None]

@@ -71,7 +71,8 @@ class VocoderTrainer(StepTrainer):
     def export(cls, model: Any, options: StepOptions, ranks: Ranks) -> None:
         if ranks.is_first:
             with atomic_folder(options.output_dir / "model") as folder:
-                save_file(model.tts.generator.state_dict(), folder / GENERATOR)
+                weights = model.tts.generator.state_dict().items()
+                save_file({name: each.cpu() for name, each in weights}, folder / GENERATOR)
 
 
 class UnitVocoderTask(StepTask):

@@ -102,6 +102,8 @@ class Int8(OneDnn):
     def exact(self) -> Products:
         return OneDnn(self.dtype)
 
+    attention = Products.attention  # in float32, the flash kernel wins
+
     def linear(self, weight: torch.Tensor, bias: Any, gelu: bool = False) -> Step:
         product = self._product(_rotated(weight), bias, gelu)
         return lambda x: product(_rotated(x))

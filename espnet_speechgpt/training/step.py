@@ -94,8 +94,9 @@ class Stepper:
         """The losses, on the device and in its precision. Backward passes stay out of autocast."""
         device, weight = self.ranks.device, self._weight(part.batch)
         torch.manual_seed(part.seed)
+        moved = not getattr(self.model, "moves_batches", False)
         batch = {
-            n: v.to(device, non_blocking=True) if torch.is_tensor(v) else v
+            n: v.to(device, non_blocking=True) if moved and torch.is_tensor(v) else v
             for n, v in part.batch.items()
         }
         losses = self._losses(model, batch, step, self.options)

@@ -7,10 +7,12 @@ import argparse
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,14 +44,13 @@ def _transcribing(
     clips, speeds, rates = [load_audio(entry.source) for entry in entries], [], []
     for way in (baseline[1], *ways.values()):
         way([clips[0][: 2 * SAMPLE_RATE].copy()])
-        texts = list[str]()
-        (seconds,) = in_turns(lambda way=way, texts=texts: texts.extend(way(clips)), rounds=1)
-        speeds.append(sum(map(len, clips)) / SAMPLE_RATE / seconds)
+        started, texts = time.perf_counter(), way(clips)
+        speeds.append(sum(map(len, clips)) / SAMPLE_RATE / (time.perf_counter() - started))
         both = (list(map(NORMALIZE, each)) for each in ([e.text for e in entries], texts))
         rates.append(float(error_rates(*both)["wer"]))
     for job, speed, rate in zip(ways, speeds[1:], rates[1:], strict=True):
         also = f"WER {rate:.1f}, against its {rates[0]:.1f}"
-        yield Row(f"{job}, {folder.name}", baseline[0], speeds[0], speed, "x real time", also)
+        yield Row(f"{job}, {folder.name}", baseline[0], speeds[0], speed, "x real time", also=also)
 
 
 def transcription(args: argparse.Namespace) -> Iterator[Row]:
@@ -64,7 +65,8 @@ def transcription(args: argparse.Namespace) -> Iterator[Row]:
     def ours(**sampling: float) -> Transcriber:
         model = SpeechGPT(device="cpu")  # a new one, which remembers no clip's units
         return lambda clips: [
-            reply.text for reply in model.transcribe([(c, SAMPLE_RATE) for c in clips], **sampling)
+            reply.text or ""
+            for reply in model.transcribe([(c, SAMPLE_RATE) for c in clips], **sampling)
         ]
 
     for folder in args.sets:
@@ -75,8 +77,14 @@ def transcription(args: argparse.Namespace) -> Iterator[Row]:
 def judging(args: argparse.Namespace) -> Iterator[Row]:
     exact, shared = (Judge(JudgeSettings(shared_padding=s), "en", "cpu") for s in (False, True))
     for folder in args.sets:
-        baseline, ways = ("whisper-base", exact.transcribe), {"shared padding": shared.transcribe}
-        yield from _transcribing(folder, args.count, baseline, ways)
+        baseline = "whisper-base", exact.transcribe
+        yield from _transcribing(folder, args.count, baseline, {"the judge": shared.transcribe})
+
+
+def _speaking(say: Callable[[str], Any], texts: list[str]) -> float:
+    say("Hello there.")
+    started, samples = time.perf_counter(), sum(len(say(text)) for text in texts)
+    return samples / SAMPLE_RATE / (time.perf_counter() - started)
 
 
 def synthesis(args: argparse.Namespace) -> Iterator[Row]:
@@ -84,13 +92,9 @@ def synthesis(args: argparse.Namespace) -> Iterator[Row]:
     piper = PiperSpeaker("en_US-ljspeech-medium", 0, torch.get_num_threads())
     for folder in args.sets:
         texts = [entry.text.capitalize() for entry in islice(read_directory(folder), args.count)]
-        speeds = []
-        for say in (piper.speak, lambda text: model.synthesize(text).audio):
-            say("Hello there.")
-            said = list[np.ndarray]()
-            (seconds,) = in_turns(partial(said.extend, map(say, texts)), rounds=1)
-            speeds.append(sum(map(len, said)) / SAMPLE_RATE / seconds)
-        yield Row(f"synthesis, {folder.name}", "Piper medium", *speeds, "x real time")
+        theirs = _speaking(piper.speak, texts)
+        ours = _speaking(lambda text: model.synthesize(text).audio, texts)
+        yield Row(f"synthesis, {folder.name}", "Piper medium", theirs, ours, "x real time")
 
 
 @torch.inference_mode()
@@ -126,10 +130,9 @@ def cold_start(args: argparse.Namespace) -> Iterator[Row]:
         ours = ["-m", "espnet_speechgpt.bin.speechgpt", "chat", "--text", QUESTION]
         ours += ["-o", f"{folder}/reply.wav"]
         run = partial(subprocess.run, check=True, capture_output=True)
-        seconds = in_turns(*(partial(run, [sys.executable, *words]) for words in (theirs, ours)))
-    also = "{1:.1f} s, against {0:.1f}".format(*seconds)
-    baseline = "transformers, only loading the LLM"
-    yield Row("a cold `chat --text`", baseline, *(60 / s for s in seconds), "a minute", also)
+        other, own = in_turns(*(partial(run, [sys.executable, *w]) for w in (theirs, ours)))
+    baseline, also = "transformers, only loading the LLM", f"{own:.1f} s, against {other:.1f}"
+    yield Row("a cold `chat --text`", baseline, 60 / other, 60 / own, "a minute", also=also)
 
 
 JOBS = {job.__name__: job for job in (transcription, synthesis, decoding, cold_start, judging)}

@@ -39,7 +39,7 @@ class Row(NamedTuple):
     theirs: float  # more is faster
     ours: float
     unit: str
-    share: str
+    share: str = ""
     also: str = ""
 
     def __str__(self) -> str:
