@@ -84,10 +84,12 @@ def test_words_outside_the_topics_are_written_as_unknown(faq):
 
 
 @pytest.mark.long
-def test_the_judge_may_write_digits_where_the_reference_has_words():
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_judge_may_write_digits_where_the_reference_has_words(shared):
     said = "It costs twenty five dollars."
     clip = PiperSpeaker("en_US-john-medium", 0).speak(said)
-    (heard,) = Judge(JudgeSettings(model="openai/whisper-tiny"), "en", "cpu").transcribe([clip])
+    settings = JudgeSettings(model="openai/whisper-tiny", shared_padding=shared)
+    (heard,) = Judge(settings, "en", "cpu").transcribe([clip])
     assert "$25" in heard
     assert Comparer(Normalizer(language="en")).equal(heard, said)
 

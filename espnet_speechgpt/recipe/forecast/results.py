@@ -169,8 +169,8 @@ def of_frozen(config: Configuration, part: str, heard: Mix) -> Lines:
             return costs.input_layers(machine, settings, steps, audio.clip, _encoder(config)[1])
         tokens = PROMPT_TOKENS + 2 * (audio.clip * TOKENS if audio else ANSWER_TOKENS)
         through = costs.llm_training(machine, settings, steps, _llm(config), tokens, False)
-        # The connections take two more passes, without gradients.
-        return through._replace(seconds=through.seconds * (2 if audio else 1))
+        # The connections are smaller than an adapter, and take two more passes without gradients.
+        return Cost(2 * through.seconds, through.memory, through.disk / 6) if audio else through
 
     size = audio.utterances if audio else 0
     yield from _training(config, FROZEN_PARTS[part], size, "examples", cost)
