@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # Before any work: a process with torch and transformers, and one with ESPnet too.
 JOB_SECONDS, JOB_BYTES, TRAINING_SECONDS, TRAINING_BYTES = 8, 0.7e9, 15, 1e9
 STEP_SECONDS, CLIP_SECONDS = 0.01, 0.003  # Python's share of a step, and loading one clip
+KEPT_BYTES = 0.6e9  # that the allocator comes to hold, as every clip has a new length
 LETTERS, TOKENS, UNITS = 15, 5, 35  # in a second of speech
 PROMPT_TOKENS, ANSWER_TOKENS = 30, 30
 TRAINED_BYTES = 16  # of a weight, with its gradient and Adam's moments; as many stay on disk
@@ -48,7 +49,7 @@ def _rounded(value: float) -> str:
 
 
 def _bytes(size: float) -> str:
-    return f"{_rounded(size / 1e9)} GB" if size >= 1e9 else f"{_rounded(size / 1e6)} MB"
+    return f"{_rounded(size / 1e9)} GB" if size >= 0.995e9 else f"{_rounded(size / 1e6)} MB"
 
 
 def encoding(machine: "Machine", encoder: Shape, seconds: float, clip: float) -> Cost:
@@ -57,7 +58,8 @@ def encoding(machine: "Machine", encoder: Shape, seconds: float, clip: float) ->
     keys = WHISPER_FRAMES if encoder.is_whisper else frames
     attention = 2 * encoder.layers * encoder.width * keys
     met = weights + attention + (0 if encoder.is_whisper else WAVEFORM_WEIGHTS)
-    return Cost(seconds / clip * machine.products(met, frames, encoder.width), 6 * weights, 0)
+    each = machine.products(met, frames, encoder.width)
+    return Cost(seconds / clip * each, KEPT_BYTES + 6 * weights, 0)
 
 
 def clustering(machine: "Machine", frames: float, units: int, width: int) -> Cost:
@@ -96,7 +98,7 @@ def vocoder(machine: "Machine", settings: Config, steps: float) -> Cost:
     if adversarial := max(0, 1 - settings["mel_only_steps"] / steps):  # three passes a step
         met = 3 * DISCRIMINATOR_WEIGHTS * widest * HOP_LENGTH
         seconds += adversarial * machine.products(met, rows, 512, True)
-    weights = sum(w for w, *_ in blocks) + 68 * widest**2 * bool(adversarial)
+    weights = 6e5 + sum(w for w, *_ in blocks) + 68 * widest**2 * bool(adversarial)  # with tables
     held = sum(12 * w * rate / width for w, rate, width in blocks) * frames * _micro(settings)
     return _training(seconds, steps, weights, held * (1 + bool(adversarial)))
 
