@@ -213,4 +213,5 @@ def test_a_dry_run_gives_each_stages_data_and_cost(copy, caplog):
     megabytes = re.search(r"audio/train.*\n.*\n.* (\S+) MB of disk", said)[1]
     assert 0.5 < 1e6 * float(megabytes) / formatted < 2
     shutil.rmtree(copy.data)
-    assert "no estimate: " in forecast()
+    pending = "--evaluation_args", "--questions facts=$datadir/facts.tsv"
+    assert "no estimate: stage 1 has not written its items" in forecast(*pending)

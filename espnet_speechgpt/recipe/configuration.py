@@ -7,8 +7,8 @@ from typing import Any
 
 from espnet_speechgpt.corpus.entry import TEST, TRAIN, VALID
 from espnet_speechgpt.corpus.mixing import Mix
+from espnet_speechgpt.evaluation.benchmarks import Item, packaged_questions, read_items
 from espnet_speechgpt.evaluation.benchmarks import Kind as BenchmarkKind
-from espnet_speechgpt.evaluation.benchmarks import packaged_questions
 from espnet_speechgpt.evaluation.settings import EvaluationSettings
 from espnet_speechgpt.instruct.settings import DialogueMix, InstructSettings, StageMix
 from espnet_speechgpt.instruct.wordings import Wordings
@@ -87,6 +87,12 @@ class Configuration:
             if path and ASSISTANT not in self.options.test_sets
             else {}
         )
+
+    def items(self, benchmark: str) -> list[Item]:
+        """A benchmark's items. A dry run has none of one that stage 1 is yet to write."""
+        (kind, file), options = self.benchmarks[benchmark], self.options
+        is_pending = options.dry_run and file.is_relative_to(options.datadir) and not file.exists()
+        return [] if is_pending else read_items(kind, file)
 
     def _plan_frozen_way(self) -> None:
         parts, first = list(FROZEN_PARTS), self.reuse.first_lm_stage

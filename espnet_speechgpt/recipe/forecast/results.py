@@ -9,7 +9,6 @@ from espnet_speechgpt.artefacts.pinned import is_pinned
 from espnet_speechgpt.cluster.local import usable_cores
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.mixing import Mix
-from espnet_speechgpt.evaluation.benchmarks import read_items
 from espnet_speechgpt.model.frozen.settings import BACKBONE, CONNECTIONS, INPUT, OUTPUT
 from espnet_speechgpt.recipe.configuration import FROZEN_PARTS, Configuration
 from espnet_speechgpt.recipe.forecast import costs
@@ -205,7 +204,8 @@ def _measures(config: Configuration, name: str) -> tuple[dict[str, float], float
     settings = config.evaluation_settings
     if name in config.benchmarks:
         most = settings.benchmark_count if settings.questions else settings.assistant_count
-        items = min(len(read_items(*config.benchmarks[name])), most or math.inf)
+        if not (items := min(len(config.items(name)), most or math.inf)):
+            raise Unknown("stage 1 has not written its items yet")
         return {"transcribe": items, "synthesize": items, "answer": 2 * items}, ANSWER_SECONDS
     audio, counts = amount(config, {name: 1}), settings.counts_by_set.get(name, settings.counts)
     spared = {"codebook", "follow_up", "chat_in_text", "unit_perplexity"}

@@ -14,7 +14,6 @@ from espnet_speechgpt.corpus.entry import TEST
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.records import write_records
 from espnet_speechgpt.corpus.tables import read_table
-from espnet_speechgpt.evaluation.benchmarks import read_items
 from espnet_speechgpt.evaluation.settings import BenchmarkOrders, TestSetOrders
 from espnet_speechgpt.recipe.configuration import ASSISTANT, PARTS, Configuration
 from espnet_speechgpt.recipe.forecast import results as forecast
@@ -93,7 +92,7 @@ def _test_set(config: Configuration, name: str) -> Subject:
 
 def _benchmark(config: Configuration, name: str) -> Subject:
     (kind, file), count = config.benchmarks[name], config.evaluation_settings.benchmark_count
-    items, settings = read_items(kind, file), config.evaluation_settings
+    items, settings = config.items(name), config.evaluation_settings
     if name == ASSISTANT and not settings.questions:
         count = settings.assistant_count
 
@@ -103,7 +102,8 @@ def _benchmark(config: Configuration, name: str) -> Subject:
         return orders, math.ceil(min(len(items), count or math.inf) / ITEMS_A_JOB)
 
     recordings = fingerprint([file_stamp(p) for item in items for p in item.recordings.values()])
-    return {kind: config.sources.hash(file), "recordings": recordings, "count": count}, prepare
+    listed = config.sources.hash(file if items else None)
+    return {kind: listed, "recordings": recordings, "count": count}, prepare
 
 
 def decode(job: Job, model: Path, what: Orders, precision: str, seed: int, defaults: dict) -> None:

@@ -8,7 +8,6 @@ from espnet_speechgpt.corpus.checking import DurationLimits
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.formatting import format_shard, list_recordings, merge_formatted
 from espnet_speechgpt.corpus.tables import optional_table, write_table
-from espnet_speechgpt.evaluation.benchmarks import read_items
 from espnet_speechgpt.recipe.configuration import Configuration
 from espnet_speechgpt.recipe.forecast.sampling import of_formatting
 from espnet_speechgpt.recipe.jobs import Job, run_jobs
@@ -57,8 +56,8 @@ def text(config: Configuration, name: str) -> Result:
 
 
 def _results(config: Configuration) -> Iterator[Result]:
-    for kind, file in config.benchmarks.values():  # a fault in one shouldn't wait for stage 13
-        read_items(kind, file)
+    for benchmark in config.benchmarks:  # a fault in one shouldn't wait for stage 13
+        config.items(benchmark)
     yield from (text(config, name) for name in config.sets)  # first, as its faults show sooner
     yield from (audio(config, name) for name in sets_with_audio(config))
 

@@ -13,7 +13,6 @@ from espnet_speechgpt.artefacts.downloads import is_url, without_secrets
 from espnet_speechgpt.corpus.audio import load_audio
 from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.evaluation import page
-from espnet_speechgpt.evaluation.benchmarks import read_items
 from espnet_speechgpt.evaluation.comparing import Comparer
 from espnet_speechgpt.evaluation.languages import is_judged
 from espnet_speechgpt.evaluation.report import Report, unmeasured
@@ -124,7 +123,7 @@ def _recordings(config: Configuration, name: str) -> Callable[[str], np.ndarray 
     def by_id() -> dict[str, Callable[[], np.ndarray]]:
         if name not in config.benchmarks:
             return {u.id: u.samples for u in FormattedSet(audio(config, name).require())}
-        items = read_items(*config.benchmarks[name])
+        items = config.items(name)
         return {
             item.id: partial(load_audio, item.recordings["audio"])
             for item in items
