@@ -94,6 +94,12 @@ class Configuration:
         is_pending = options.dry_run and file.is_relative_to(options.datadir) and not file.exists()
         return [] if is_pending else read_items(kind, file)
 
+    def item_limit(self, benchmark: str) -> int | None:
+        """The most items of a benchmark that are used, if not all."""
+        settings = self.evaluation_settings
+        is_usual = benchmark == ASSISTANT and not settings.questions
+        return settings.assistant_count if is_usual else settings.benchmark_count
+
     def _plan_frozen_way(self) -> None:
         parts, first = list(FROZEN_PARTS), self.reuse.first_lm_stage
         if self.reuse.lm:

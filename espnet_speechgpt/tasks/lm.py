@@ -17,7 +17,7 @@ from espnet_speechgpt.settings import construct
 from espnet_speechgpt.tasks.step_task import StepTask
 from espnet_speechgpt.training.batches import Batch
 from espnet_speechgpt.training.datasets import TokenRows
-from espnet_speechgpt.training.options import CPU_TOKENS, LMOptions, StepOptions
+from espnet_speechgpt.training.options import LMOptions, StepOptions, cpu_micro_batch_size
 from espnet_speechgpt.training.parallel import shard
 from espnet_speechgpt.training.ranks import Ranks
 from espnet_speechgpt.training.trainer import StepTrainer
@@ -62,7 +62,7 @@ class UnitLMTask(StepTask):
                 )
         store = TokenStore(Path(args.train_tokens))
         if not (args.micro_batch_size or args.ngpu):
-            args.micro_batch_size = max(1, CPU_TOKENS // store.rows.shape[1])
+            args.micro_batch_size = cpu_micro_batch_size(store.rows.shape[1])
         return {"data": store.fingerprint}
 
     @classmethod

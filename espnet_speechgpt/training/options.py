@@ -24,6 +24,11 @@ HONOURED |= {"optim", "optim_conf", "optim2", "optim2_conf"}
 FITTING = {"micro_batch_size", "gradient_checkpointing", "parallelism", "compile"}
 
 
+def cpu_micro_batch_size(row_length: int) -> int:
+    """The rows that an LM takes in one pass on a CPU, unless the config says."""
+    return max(1, CPU_TOKENS // row_length)
+
+
 class StepOptions(Settings):
     # ESPnet's parser has these already.
     output_dir: Path

@@ -165,7 +165,8 @@ def generating(machine: "Machine", llm: Shape, read: float, written: float) -> C
 
 def judging(machine: "Machine", whisper: Shape, clips: float, clip: float, shared: bool) -> Cost:
     """Whisper's transcripts of clips. Unless that is `shared`, each is padded to 30 s."""
-    each = encoding(machine, whisper, *[clip + 1 if shared else 30] * 2).seconds
+    padded = clip + 1 if shared else 30
+    each = encoding(machine, whisper, padded, padded).seconds
     each += machine.products(2 * whisper.layers * whisper.width**2, WHISPER_FRAMES, whisper.width)
     cached = 2 * whisper.layers * whisper.width * WHISPER_FRAMES  # of a clip, read at each step
     each += clip * TOKENS * machine.reading(machine.bytes_a_weight * (cached + whisper.in_llm / 8))

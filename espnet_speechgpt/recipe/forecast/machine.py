@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 
 import torch
 from torch import nn
@@ -19,7 +19,7 @@ class Machine:
         self._dtype = pick_dtype("auto", self._device)
         self.bytes_a_weight, self.threads = self._dtype.itemsize, torch.get_num_threads()
         self.bytes_to_decode = 1 if prefers_int8(self._device) else self.bytes_a_weight
-        self._pace, self._bandwidth = cache(self._pace_of), 0.0
+        self._pace = cache(self._pace_of)
 
     def products(self, weights: float, rows: float, width: int, trains: bool = False) -> float:
         """Seconds to put `rows` through layers of that width with so many weights in all."""
@@ -29,10 +29,12 @@ class Machine:
 
     def reading(self, size: float) -> float:
         """Seconds to read `size` bytes of weights, as each step of decoding does."""
-        if not self._bandwidth:
-            block = torch.ones(STREAMED_BYTES // 4, device=self._device)
-            self._bandwidth = STREAMED_BYTES / _least_seconds(lambda: block.sum().item())
         return size / self._bandwidth
+
+    @cached_property
+    def _bandwidth(self) -> float:
+        block = torch.ones(STREAMED_BYTES // 4, device=self._device)
+        return STREAMED_BYTES / _least_seconds(lambda: block.sum().item())
 
     def _pace_of(self, rows: int, width: int, trains: bool) -> float:
         up, down = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)

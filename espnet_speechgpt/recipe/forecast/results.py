@@ -18,7 +18,7 @@ from espnet_speechgpt.recipe.forecast.shapes import Shape, Unknown
 from espnet_speechgpt.recipe.stages import formatting
 from espnet_speechgpt.tokenizer.codebook import ENCODER, FRAME_RATE, Codebook
 from espnet_speechgpt.training.defaults import Config, lookup, resolved
-from espnet_speechgpt.training.options import CPU_TOKENS
+from espnet_speechgpt.training.options import cpu_micro_batch_size
 
 if TYPE_CHECKING:
     from espnet_speechgpt.recipe.forecast.machine import Machine
@@ -181,7 +181,7 @@ def of_lm(config: Configuration, name: str, rows: int) -> Lines:
 
     def cost(machine: "Machine", settings: Config, steps: float) -> Cost:
         if not config.options.ngpu and not settings["micro_batch_size"]:
-            settings = settings | {"micro_batch_size": max(1, CPU_TOKENS // length)}
+            settings = settings | {"micro_batch_size": cpu_micro_batch_size(length)}
         whole = lookup(settings, "lm_conf", "lora") is None
         return costs.llm_training(machine, settings, steps, _llm(config), length, whole)
 
@@ -203,8 +203,7 @@ def _measures(config: Configuration, name: str) -> tuple[dict[str, float], float
     """Return (the items of each measure that takes time, an item's seconds)."""
     settings = config.evaluation_settings
     if name in config.benchmarks:
-        most = settings.benchmark_count if settings.questions else settings.assistant_count
-        if not (items := min(len(config.items(name)), most or math.inf)):
+        if not (items := min(len(config.items(name)), config.item_limit(name) or math.inf)):
             raise Unknown("stage 1 has not written its items yet")
         return {"transcribe": items, "synthesize": items, "answer": 2 * items}, ANSWER_SECONDS
     audio, counts = amount(config, {name: 1}), settings.counts_by_set.get(name, settings.counts)

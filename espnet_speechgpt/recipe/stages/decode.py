@@ -15,7 +15,7 @@ from espnet_speechgpt.corpus.formatted import FormattedSet
 from espnet_speechgpt.corpus.records import write_records
 from espnet_speechgpt.corpus.tables import read_table
 from espnet_speechgpt.evaluation.settings import BenchmarkOrders, TestSetOrders
-from espnet_speechgpt.recipe.configuration import ASSISTANT, PARTS, Configuration
+from espnet_speechgpt.recipe.configuration import PARTS, Configuration
 from espnet_speechgpt.recipe.forecast import results as forecast
 from espnet_speechgpt.recipe.jobs import Job, run_jobs
 from espnet_speechgpt.recipe.stage import Result, Stage
@@ -91,10 +91,8 @@ def _test_set(config: Configuration, name: str) -> Subject:
 
 
 def _benchmark(config: Configuration, name: str) -> Subject:
-    (kind, file), count = config.benchmarks[name], config.evaluation_settings.benchmark_count
-    items, settings = config.items(name), config.evaluation_settings
-    if name == ASSISTANT and not settings.questions:
-        count = settings.assistant_count
+    kind, file = config.benchmarks[name]
+    items, count = config.items(name), config.item_limit(name)
 
     def prepare() -> tuple[BenchmarkOrders, int]:
         before = backbone(config).model if config.lm_stages else None
